@@ -1,0 +1,1 @@
+"""Jobs: their definitions, and the scheduler that fires them."""

@@ -1,0 +1,1 @@
+"""The process: command line, configuration, control socket, supervision tree, logging."""

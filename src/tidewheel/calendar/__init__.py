@@ -1,0 +1,1 @@
+"""Pure calendar arithmetic: no clock and no I/O."""
