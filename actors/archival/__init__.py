@@ -1,0 +1,1 @@
+"""Archival in checked waves, and its use on the tables of a live database."""

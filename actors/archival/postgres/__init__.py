@@ -1,0 +1,1 @@
+"""Table archival within a PostgreSQL database, into range-partitioned tables."""

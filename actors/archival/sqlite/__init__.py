@@ -1,0 +1,1 @@
+"""Table archival from a SQLite database into one file a period."""
