@@ -1,0 +1,1 @@
+"""Composing mail and handing it to an SMTP server or a Maildir."""
