@@ -1,0 +1,1 @@
+"""Mail to each recipient at their own local time."""
