@@ -26,7 +26,12 @@ class Changed(Setback):
 
 class Locked(Setback):
     def __init__(self) -> None:
-        super().__init__("another connection held a lock for too long")
+        super().__init__("another connection kept a table or the database locked")
+
+
+class RowLocked(Setback):
+    def __init__(self) -> None:
+        super().__init__("another connection kept rows locked")
 
 
 class TooLong(Setback):
@@ -41,6 +46,7 @@ class Batch(msgspec.Struct, frozen=True, kw_only=True):
     rows: int = 0
     last_key: str | None = None  # None: the span has no more
     lock_seconds: float = 0
+    beside_writers: bool = False
     setback: Setback | None = None
 
 
@@ -60,7 +66,8 @@ class Backend(Protocol):
     def selection(self) -> Selection: ...
 
     @property
-    def most_workers(self) -> int: ...
+    def workers(self) -> int:
+        """How many connections may usefully work at once."""
 
     async def read(self, sql: str) -> Sequence[Sequence[Any]]:
         """Query the source."""

@@ -96,12 +96,16 @@ class Member(msgspec.Struct, frozen=True):
     targets: tuple[Term, ...]  # the parent's, as the parent's unique index has them
 
     def linked(self, alias: str, parent: str) -> str:
-        tests: list[str] = []
-        for own, target in zip(self.link, self.targets, strict=True):
-            # The index's collation finds the rows; the parent's decides whose they are.
-            for term in dict.fromkeys([own, Term(own.column, target.collation)]):
-                tests.append(term.equals(alias, f"{parent}.{quote(target.column)}"))
-        return " AND ".join(tests)
+        return " AND ".join(
+            term.equals(alias, f"{parent}.{quote(target.column)}")
+            for own, target in zip(self.link, self.targets, strict=True)
+            for term in comparisons(own, target)
+        )
+
+
+def comparisons(own: Term, target: Term) -> list[Term]:
+    """The index's collation finds a link's rows; the parent's decides whose they are."""
+    return list(dict.fromkeys([own, Term(own.column, target.collation)]))
 
 
 class Join(msgspec.Struct, frozen=True):

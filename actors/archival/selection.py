@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from tidewheel.actors.archival.family import PERIOD, Family, listed, quote
+from tidewheel.actors.archival.settings import Partition
 
 Standing = Literal["due", "unreadable", "restored", "newest"]
 
@@ -101,6 +102,11 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
             f"SELECT {counts} FROM (SELECT {standing} AS s FROM {self.table} "
             f"WHERE {self.within(span)} AND {self.wanted} {_FENCE}) AS standings"
         )
+
+
+def period_name(period: object, partition: Partition) -> str:
+    """Such as "2021-03", from that or from the period's first day."""
+    return str(period)[: {"day": 10, "month": 7, "year": 4}[partition]]
 
 
 def where_probes(where: str) -> list[str]:

@@ -1,17 +1,19 @@
 """A walk over the parent table in short reads, to find where the due families are."""
 
 from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
 
+import anyio
 import msgspec
 
 from tidewheel.actors.archival.backend import Backend
 from tidewheel.actors.archival.family import PERIOD
 from tidewheel.actors.archival.results import PlannedRows, Staying
-from tidewheel.actors.archival.selection import STAYING, Span
+from tidewheel.actors.archival.selection import STAYING, Span, period_name
+from tidewheel.actors.archival.settings import Partition
 
-_FEWEST_KEYS = 100
-_MOST_KEYS = 20_000
-_WINDOWS_A_WORKER = 8
+_KEYS_A_WINDOW = 20_000
 
 
 class Window(msgspec.Struct, frozen=True):
@@ -30,37 +32,56 @@ class Survey(msgspec.Struct, frozen=True):
         return sum(window.due for window in self.windows)
 
 
-async def survey(backend: Backend, workers: int) -> Survey:
-    selection = backend.selection
-    wanted = workers * _WINDOWS_A_WORKER
-    ((keys,),) = await backend.read(
-        f"SELECT count(*) FROM (SELECT 1 FROM {selection.table} LIMIT {wanted * _MOST_KEYS}) AS k"
-    )
-    size = max(_FEWEST_KEYS, keys // wanted)
-    windows, after = [], None
-    staying = Counter[str]()
-    while True:
-        last = await backend.read(selection.nth_key(Span(after), size))
-        span = Span(after, last[0][0] if last else None)
-        ((due, *others),) = await backend.read(selection.census(span))
-        staying.update(dict(zip(STAYING.values(), others, strict=True)))
-        if due:
-            windows.append(Window(span, due))
-        if (after := span.through) is None:
-            return Survey(windows, [Staying(*each) for each in (+staying).items()])
+async def survey(backend: Backend) -> Survey:
+    ends: list[str | None] = [None]
+    while last := await backend.read(backend.selection.nth_key(Span(ends[-1]), _KEYS_A_WINDOW)):
+        ends.append(last[0][0])
+    spans = [Span(*pair) for pair in pairwise([*ends, None])]
+    counts = await _census(backend, spans, backend.workers)
+    totals = [sum(column) for column in zip(*counts, strict=True)][1:]
+    staying = [Staying(*each) for each in zip(STAYING.values(), totals, strict=True) if each[1]]
+    return Survey(_windows(spans, counts), staying)
 
 
-async def recount(backend: Backend, windows: tuple[Window, ...]) -> tuple[Window, ...]:
-    """The windows that still have due families."""
-    counted = []
-    for window in windows:
-        ((due, *_),) = await backend.read(backend.selection.census(window.span))
-        if due:
-            counted.append(Window(window.span, due))
-    return tuple(counted)
+async def recount(backend: Backend, spans: list[Span]) -> list[Window]:
+    """The spans that still have due families."""
+    return _windows(spans, await _census(backend, spans, 1))
 
 
-async def count_rows(backend: Backend, windows: list[Window]) -> list[PlannedRows]:
+async def split(backend: Backend, window: Window, due: int) -> list[Window]:
+    """Cut a window after its first `due` families."""
+    selection, span = backend.selection, window.span
+    last = await backend.read(selection.last_key(f"({selection.parents(span, due)})"))
+    if not last:
+        return [window]
+    ((key,),) = last
+    return [Window(Span(span.after, key), due), Window(Span(key, span.through), window.due - due)]
+
+
+async def _census(backend: Backend, spans: list[Span], workers: int) -> list[Sequence[int]]:
+    counts: list[Sequence[int]] = [()] * len(spans)
+    waiting = enumerate(spans)
+
+    async def count() -> None:
+        for at, span in waiting:
+            (counts[at],) = await backend.read(backend.selection.census(span))
+
+    try:
+        async with anyio.create_task_group() as group:
+            for _ in range(min(workers, len(spans))):
+                group.start_soon(count)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return counts
+
+
+def _windows(spans: list[Span], counts: list[Sequence[int]]) -> list[Window]:
+    return [Window(span, due) for span, (due, *_) in zip(spans, counts, strict=True) if due]
+
+
+async def count_rows(
+    backend: Backend, windows: list[Window], partition: Partition
+) -> list[PlannedRows]:
     family = backend.selection.family
     counts = Counter[tuple[str, int]]()
     for window in windows:
@@ -68,7 +89,7 @@ async def count_rows(backend: Backend, windows: list[Window]) -> list[PlannedRow
         for at, member in enumerate(family.members):
             sql = f"SELECT p.{PERIOD}, count(*) FROM {family.join(member, parents)} GROUP BY 1"
             for period, rows in await backend.read(sql):
-                counts[period, at] += rows
+                counts[period_name(period, partition), at] += rows
     return [
         PlannedRows(period, family.members[at].table.name, rows)
         for (period, at), rows in sorted(counts.items())

@@ -1,24 +1,26 @@
 """Table archival as work for the waves: each child walks its own stretch of keys in batches."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 
 import anyio
 import msgspec
 
-from tidewheel.actors.archival.backend import Backend, Batch, Locked, new_id
+from tidewheel.actors.archival.backend import Backend, Batch, Locked, RowLocked, new_id
 from tidewheel.actors.archival.selection import Span
 from tidewheel.actors.archival.settings import ArchiveTables
-from tidewheel.actors.archival.survey import Survey, Window, recount
+from tidewheel.actors.archival.survey import Survey, recount, split
 from tidewheel.actors.archival.waves import Turn, Verdict
 from tidewheel.actors.jobs.definition import Progress
 from tidewheel.actors.pace import Pace
 from tidewheel.errors import Conflict
 from tidewheel.times import SECOND
 
-_MOST_FAMILIES_A_CHILD = 100_000
-_FIRST_BATCH = 200
-_LOCK_SHARE = 0.45  # of max_lock is the aim, which leaves room for a batch that is slower
+_FEWEST_FAMILIES, _MOST_FAMILIES = 50, 100_000  # for one child
+_FIRST_BATCH = 400
+# Batches aim at these shares of max_lock, which leaves room for one that is slower.
+_LOCK_SHARE, _LOCK_SHARE_BESIDE_WRITERS = 0.6, 0.4
 _SETBACKS_ALONE = 2
 _LOCK_WAITS = 3
 
@@ -27,14 +29,14 @@ class Stretch(msgspec.Struct, frozen=True):
     """A child's task. Its batches are recorded under `id`, so they can be found if it dies."""
 
     id: int
-    windows: tuple[Window, ...]
+    spans: list[Span]
 
 
 class Claim(msgspec.Struct, kw_only=True):
     """What a child says that it did."""
 
     rows: int = 0
-    lock_waits: int = 0
+    strained: bool = False
     paused: bool = False
     problem: str = ""
 
@@ -45,15 +47,13 @@ class Sweep:
         job: ArchiveTables,
         backend: Backend,
         survey: Survey,
-        workers: int,
         on_progress: Callable[[Progress], None],
     ) -> None:
         self._backend = backend
         self._on_progress = on_progress
-        self._windows = deque(survey.windows)
+        self._windows = survey.windows
         self._due = survey.due
-        self._share = min(self._due / workers, _MOST_FAMILIES_A_CHILD)
-        self._lock_aim = job.max_lock / SECOND * _LOCK_SHARE
+        self._max_lock = job.max_lock / SECOND
         self._pace = Pace(job.rate) if job.rate else None
         self._most_rows = job.batch_rows
         if job.rate:
@@ -67,25 +67,32 @@ class Sweep:
         return max(0, self._due - self.families)
 
     async def draw(self, count: int) -> list[Stretch]:
-        stretches: list[Stretch] = []
-        while self._windows and len(stretches) < count:
-            windows = [self._windows.popleft()]
-            due = windows[0].due
-            while self._windows and due < self._share:
-                windows.append(self._windows.popleft())
-                due += windows[-1].due
-            stretches.append(Stretch(new_id(), tuple(windows)))
+        # Equal shares, so that little time is spent waiting for a wave's slowest child.
+        waiting = sum(window.due for window in self._windows)
+        share = min(max(math.ceil(waiting / count), _FEWEST_FAMILIES), _MOST_FAMILIES)
+        windows, stretches = deque(self._windows), list[Stretch]()
+        while windows and len(stretches) < count:
+            taken, room = [], share
+            while windows and room > 0:
+                if windows[0].due > room:
+                    windows.extendleft(
+                        reversed(await split(self._backend, windows.popleft(), room))
+                    )
+                taken.append(windows.popleft())
+                room -= taken[-1].due
+            stretches.append(Stretch(new_id(), [window.span for window in taken]))
+        self._windows = list(windows)  # only now, so that a draw that fails loses nothing
         return stretches
 
     async def prepare(self, tasks: Sequence[Stretch]) -> None:
-        await self._backend.prepare([window.span for task in tasks for window in task.windows])
+        await self._backend.prepare([span for task in tasks for span in task.spans])
 
     async def run(self, task: Stretch, turn: Turn) -> Claim:
         claim = Claim()
         limit = max(1, self._limit // 4**turn.failures)
-        spans = deque(window.span for window in task.windows)
-        setbacks_alone = 0
-        while spans and claim.lock_waits < _LOCK_WAITS:
+        spans = deque(task.spans)
+        setbacks_alone = lock_waits = 0
+        while spans:
             if not await self._may_start(turn):
                 claim.paused = True
                 break
@@ -95,14 +102,16 @@ class Sweep:
                 self._count(batch)
                 limit = self._limit = self._resize(limit, batch)
             elif isinstance(batch.setback, Locked):
-                claim.lock_waits += 1
-                claim.problem = str(batch.setback)
-                limit = max(1, limit // 2)
+                claim.strained, claim.problem = True, str(batch.setback)
+                if (lock_waits := lock_waits + 1) == _LOCK_WAITS:
+                    break
                 continue
             else:
                 # Smaller batches close in on the family at fault, and then step over it.
-                limit = max(1, (batch.families or limit) // 4)
-                setbacks_alone += batch.families <= 1
+                claim.strained |= isinstance(batch.setback, RowLocked)
+                tried = batch.families or limit
+                limit = max(1, tried // 4)
+                setbacks_alone += tried == 1
                 if setbacks_alone < _SETBACKS_ALONE:
                     continue
                 claim.problem = str(batch.setback)
@@ -113,7 +122,7 @@ class Sweep:
         return claim
 
     async def check(self, task: Stretch, result: Claim | None) -> Verdict[Stretch]:
-        whole = Span(task.windows[0].span.after, task.windows[-1].span.through)
+        whole = Span(task.spans[0].after, task.spans[-1].through)
         found = await self._backend.confirm(task.id, whole)
         if found.problems:
             raise Conflict(f"{found.problems[0]}; find what else writes to the archive")
@@ -122,7 +131,7 @@ class Sweep:
                 f"a child reported {result.rows:,} rows, but its batch records show "
                 f"{found.rows:,}; run `tables verify`"
             )
-        left = await recount(self._backend, task.windows)
+        left = [window.span for window in await recount(self._backend, task.spans)]
         self.families += found.families
         self.strays += found.strays
         claim = result or Claim()
@@ -131,7 +140,7 @@ class Sweep:
             rows=found.rows,
             rest=Stretch(new_id(), left) if left else None,
             problem="" if claim.paused and (found.rows or not claim.problem) else problem,
-            strained=claim.lock_waits > 0,
+            strained=claim.strained,
         )
 
     async def _may_start(self, turn: Turn) -> bool:
@@ -157,8 +166,9 @@ class Sweep:
         """How many families should fit the next batch, by rows and by lock time."""
         if not batch.families:
             return limit
+        aim = self._max_lock * (_LOCK_SHARE_BESIDE_WRITERS if batch.beside_writers else _LOCK_SHARE)
         by_rows = batch.families * self._most_rows / batch.rows
-        by_time = batch.families * self._lock_aim / max(batch.lock_seconds, 1e-4)
-        if batch.families < limit and batch.lock_seconds < self._lock_aim:
+        by_time = batch.families * aim / max(batch.lock_seconds, 1e-4)
+        if batch.families < limit and batch.lock_seconds < aim:
             by_time = max(by_time, limit)  # the tail of a span is mostly fixed costs
-        return max(1, int(min(by_rows, by_time, max(limit, 4 * batch.families))))
+        return max(1, int(min(by_rows, by_time, max(limit, 8 * batch.families))))

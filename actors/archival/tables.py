@@ -36,17 +36,16 @@ async def archive(
     allowed = None if job.max_run_time is None else job.max_run_time / SECOND
     async with await _open(job, context, writing=True) as backend:
         await backend.recover()
-        workers = min(job.workers, backend.most_workers)
         with anyio.move_on_after(allowed) as surveying:
-            found = await survey(backend, workers)
+            found = await survey(backend)
         if surveying.cancelled_caught:
             summary = "max_run_time was up before the due rows were counted; raise it"
             return Report(status="yellow", summary=summary)
         log.info("archival.started", job=context.job, families=found.due)
-        sweep = Sweep(job, backend, found, workers, on_progress)
+        sweep = Sweep(job, backend, found, on_progress)
         spent = round((anyio.current_time() - started) * SECOND)
         limits = Limits(
-            workers=workers,
+            workers=backend.workers,
             wave_timeout=job.wave_timeout,
             max_run_time=None if job.max_run_time is None else job.max_run_time - spent,
         )
@@ -59,8 +58,8 @@ async def archive(
 async def plan(job: ArchiveTables, context: Context) -> Plan:
     """Run the checks and count what a run would move. Nothing is written."""
     async with await _open(job, context, writing=False) as backend:
-        found = await survey(backend, job.workers)
-        periods = await count_rows(backend, found.windows)
+        found = await survey(backend)
+        periods = await count_rows(backend, found.windows, job.partition)
     return Plan(
         source=job.describe_source(),
         into=job.into,

@@ -64,6 +64,12 @@ class Auditor:
             )
         found: dict[tuple[int, str, str], int] = {}
         for member, source in rows.items():
+            kept = {tuple(r[:3]): r[3] - r[4] for r in records if r[1] == member.table.name}
+            # A wave's check looks at each batch only if their total is wrong.
+            total = f"SELECT count(*) FROM {source}"
+            if child and await self._connection.fetchval(total) == sum(kept.values()):
+                found |= kept
+                continue
             for batch, period, count in await self._connection.fetch(
                 f"SELECT t.{BATCH}, t.{PERIOD}, count(*) FROM {source} GROUP BY 1, 2"
             ):

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from tidewheel.actors.archival.backend import (
     Changed,
     Findings,
     Locked,
+    RowLocked,
     Sessions,
     Setback,
     TooLong,
@@ -32,12 +34,10 @@ from tidewheel.actors.archival.postgres.schema import Schema
 from tidewheel.actors.archival.postgres.shape import Shape, inspect
 from tidewheel.actors.archival.postgres.transfer import Reshaped, Transfer, Unpartitioned
 from tidewheel.actors.archival.results import Context, Restored
-from tidewheel.actors.archival.selection import Selection, Span
+from tidewheel.actors.archival.selection import Selection, Span, period_name
 from tidewheel.actors.archival.settings import ArchiveTables
 from tidewheel.errors import Conflict, Invalid, StorageError
 from tidewheel.times import SECOND
-
-_PERIOD_LENGTH = {"day": 10, "month": 7, "year": 4}
 
 
 @asynccontextmanager
@@ -60,14 +60,14 @@ class Postgres:
         self._job = job
         self._cutoff = cutoff
         self._sessions = sessions
-        self._schema = Schema(job.into)
+        self._schema = Schema(job.into, job.partition)
 
     @property
     def selection(self) -> Selection:
         return self._shape.selection
 
     @property
-    def most_workers(self) -> int:
+    def workers(self) -> int:
         return self._job.workers
 
     async def open(self) -> None:
@@ -87,7 +87,7 @@ class Postgres:
 
     async def prepare(self, spans: Sequence[Span]) -> None:
         async with self._session() as connection:
-            periods: set[str] = set()
+            periods: set[date] = set()
             for span in spans:
                 sql = f"SELECT DISTINCT {PERIOD} FROM ({self.selection.parents(span)}) AS p"
                 periods.update(row[0] for row in await connection.fetch(sql))
@@ -131,7 +131,7 @@ class Postgres:
                 raise Conflict("nothing was restored, as the tables changed; try again") from None
             except asyncpg.IntegrityConstraintViolationError as error:
                 raise restoring.rejected(explain(error)) from None
-        return Restored(key=list(key), period=day[: _PERIOD_LENGTH[self._job.partition]], rows=rows)
+        return Restored(key=list(key), period=period_name(day, self._job.partition), rows=rows)
 
     async def release(self, key: Sequence[str]) -> bool:
         async with self._session() as connection:
@@ -141,20 +141,24 @@ class Postgres:
         self, connection: Connection, transfer: Transfer, span: Span, limit: int, child: int
     ) -> Batch:
         setback: Setback | None = None
-        started = anyio.current_time()
+        started, allowed = anyio.current_time(), self._job.max_lock / SECOND
         try:
-            await transfer.begin()
+            await transfer.begin(allowed)
             started = anyio.current_time()
-            with anyio.fail_after(self._job.max_lock / SECOND):
+            # The search for a single parent locks nothing until it ends, so it may take its time.
+            with anyio.fail_after(allowed if limit > 1 else None) as scope:
                 await transfer.pick(span, limit)
+                if limit == 1:
+                    started = anyio.current_time()
+                    scope.deadline = started + allowed
                 if transfer.families:
                     await transfer.move(child)
         except Changed as error:
             setback = error
-        except TimeoutError:
+        except (TimeoutError, asyncpg.QueryCanceledError):
             setback = TooLong()
         except (asyncpg.LockNotAvailableError, asyncpg.TransactionRollbackError):
-            setback = Locked()
+            setback = RowLocked() if transfer.families else Locked()
         await connection.execute("ROLLBACK" if setback else "COMMIT")
         return Batch(
             families=transfer.families,

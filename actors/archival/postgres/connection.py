@@ -56,6 +56,10 @@ async def disconnect(connection: Connection) -> None:
     connection.terminate()
 
 
+def row_count(status: str) -> int:
+    return int(status.rpartition(" ")[2])
+
+
 def explain(error: BaseException) -> str:
     """The server's message without its detail, which quotes the values of rows."""
     if isinstance(error, asyncpg.DataError):

@@ -6,7 +6,7 @@ import asyncpg
 
 from tidewheel.actors.archival import restoring
 from tidewheel.actors.archival.family import BATCH, PERIOD, Family, Member, listed, quote
-from tidewheel.actors.archival.postgres.connection import Connection, explain
+from tidewheel.actors.archival.postgres.connection import Connection, explain, row_count
 from tidewheel.actors.archival.postgres.schema import Schema
 from tidewheel.actors.archival.postgres.shape import Shape, key_texts, typed_key
 from tidewheel.actors.archival.postgres.transfer import lock_tables
@@ -123,14 +123,14 @@ class Return:
             )
         except asyncpg.IntegrityConstraintViolationError as error:
             raise restoring.rejected(explain(error)) from None
-        return _row_count(status)
+        return row_count(status)
 
     async def _remove(self, member: Member, parents: str, inserted: int, share: str) -> None:
         join = self._family.join(member, parents, self._schema.archived)
         status = await self._connection.execute(
             f"DELETE FROM {join.table} USING {join.above} WHERE {join.condition}", self._texts
         )
-        if _row_count(status) != inserted:
+        if row_count(status) != inserted:
             raise restoring.rejected(f"a trigger skipped rows of {member.table.name!r}")
         await self._connection.execute(
             f"UPDATE {self._schema.records} SET restored = restored + {inserted} "
@@ -146,7 +146,3 @@ def _as_texts(family: Family, key: Sequence[str]) -> list[str]:
         binary = restoring.binary_key(part) if is_binary else None
         texts.append(part if binary is None else f"\\x{binary.hex()}")
     return texts
-
-
-def _row_count(status: str) -> int:
-    return int(status.rpartition(" ")[2])

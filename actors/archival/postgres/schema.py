@@ -18,6 +18,8 @@ from tidewheel.actors.archival.family import (
 from tidewheel.actors.archival.postgres.catalog import read_columns
 from tidewheel.actors.archival.postgres.connection import Connection
 from tidewheel.actors.archival.postgres.shape import HOLDS
+from tidewheel.actors.archival.selection import period_name
+from tidewheel.actors.archival.settings import Partition
 from tidewheel.errors import Invalid
 
 _BOOKKEEPING = """
@@ -36,27 +38,15 @@ CREATE INDEX IF NOT EXISTS tidewheel_batches_child ON {records} (child);
 CREATE TABLE IF NOT EXISTS {holds} (root text, key text[], PRIMARY KEY (root, key))"""
 
 
-def first_day(period: str) -> str:
-    """SQL for the date on which a period such as '2021-03' starts."""
-    return f"left({period} || '-01-01', 10)::date"
-
-
-def bounds(period: str) -> tuple[date, date]:
-    """Dates, not instants, so that no session's time zone can shift them."""
-    start = date.fromisoformat(f"{period}-01-01"[:10])
-    if period.count("-") == 2:
-        return start, start + timedelta(days=1)
-    if period.count("-") == 1:
-        return start, (start + timedelta(days=31)).replace(day=1)
-    return start, start.replace(year=start.year + 1)
-
-
 class Schema:
-    def __init__(self, name: str) -> None:
+    """Periods are dates, not instants, so that no session's time zone can shift their bounds."""
+
+    def __init__(self, name: str, partition: Partition) -> None:
         self.name = name
+        self._partition = partition
         self.records = f"{quote(name)}.tidewheel_batches"
         self.holds = f"{quote(name)}.{HOLDS}"
-        self.periods: set[str] = set()  # that are known to have their partitions
+        self.periods: set[date] = set()  # that are known to have their partitions
 
     def archived(self, table: Table) -> str:
         return f"{quote(self.name)}.{quote(table.name)}"
@@ -87,7 +77,7 @@ class Schema:
                 await connection.execute(statement)
 
     async def add_periods(
-        self, connection: Connection, family: Family, periods: Iterable[str]
+        self, connection: Connection, family: Family, periods: Iterable[date]
     ) -> None:
         missing = sorted(set(periods) - self.periods)
         # A transaction can hold only so many locks.
@@ -137,7 +127,7 @@ class Schema:
         ]
 
     async def _add_partitions(
-        self, connection: Connection, table: Table, periods: list[str]
+        self, connection: Connection, table: Table, periods: list[date]
     ) -> None:
         archived = self.archived(table)
         existing = await connection.fetchval(
@@ -148,8 +138,9 @@ class Schema:
         # Each reads: FOR VALUES FROM ('2021-03-01') TO ('2021-04-01')
         taken = [parts[1::2] for text in existing if len(parts := text.split("'")) == 5]
         statements = []
-        for period in periods:
-            start, end = map(str, bounds(period))
+        for day in periods:
+            start, end = str(day), str(self._next_period(day))
+            period = period_name(day, self._partition)
             if any(low <= start and end <= high for low, high in taken):
                 continue
             if any(low < end and start < high for low, high in taken):
@@ -166,6 +157,13 @@ class Schema:
             ]
         if statements:
             await connection.execute("; ".join(statements))
+
+    def _next_period(self, start: date) -> date:
+        if self._partition == "day":
+            return start + timedelta(days=1)
+        if self._partition == "month":
+            return (start + timedelta(days=31)).replace(day=1)
+        return start.replace(year=start.year + 1)
 
 
 def _partition_name(table: str, period: str) -> str:

@@ -14,7 +14,6 @@ from tidewheel.times import format_instant
 
 HOLDS = "tidewheel_restored"
 
-_PERIODS = {"day": "YYYY-MM-DD", "month": "YYYY-MM", "year": "YYYY"}
 _NUMBERS = {"unix": "{}", "unix-ms": "{} / 1000.0", "julian": "({} - 2440587.5) * 86400"}
 _NUMERIC = ("smallint", "integer", "bigint", "numeric", "real", "double precision")
 _ISO = (
@@ -45,6 +44,8 @@ async def inspect(connection: Connection, job: ArchiveTables, cutoff: int) -> Sh
         fingerprint = await catalog.fingerprint(connection, [m.table.sql for m in family.members])
     alias, holds_table = quote(family.root.table.name), f"{quote(job.into)}.{HOLDS}"
     instant = _instant(job, family, f"{alias}.{quote(family.date.name)}")
+    # Naming the zone costs a look-up for each row.
+    in_utc = f"{instant} AT TIME ZONE 'UTC'" if job.date_timezone else f"({instant})::timestamp"
     holds: dict[Standing, str] = {}
     if await connection.fetchval("SELECT to_regclass($1) IS NOT NULL", holds_table):
         holds["restored"] = _is_held(family, alias, holds_table)
@@ -53,7 +54,7 @@ async def inspect(connection: Connection, job: ArchiveTables, cutoff: int) -> Sh
         family=family,
         where=job.where,
         old=f"({instant} < '{format_instant(cutoff)}'::timestamptz)",
-        period=f"to_char({instant} AT TIME ZONE 'UTC', '{_PERIODS[job.partition]}')",
+        period=f"date_trunc('{job.partition}', {in_utc})::date",
         holds=holds,
         key_literal=" || ', ' || ".join(
             f"quote_literal({alias}.{quote(column.name)}) || {literal('::' + bare_type(column))}"

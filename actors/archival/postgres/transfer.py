@@ -1,17 +1,20 @@
 """One batch, as one transaction: lock from the top down, then move from the bottom up."""
 
+from datetime import date
+
 from tidewheel.actors.archival.backend import Changed, new_id
 from tidewheel.actors.archival.family import BATCH, PERIOD, Family, Member, listed, quote
 from tidewheel.actors.archival.postgres import catalog
-from tidewheel.actors.archival.postgres.connection import Connection
-from tidewheel.actors.archival.postgres.schema import Schema, first_day
+from tidewheel.actors.archival.postgres.connection import Connection, row_count
+from tidewheel.actors.archival.postgres.schema import Schema
 from tidewheel.actors.archival.postgres.shape import Shape, bare_type
 from tidewheel.actors.archival.selection import Span
 
 # The planner knows little about a batch, and one scan of a whole table would be under lock.
 BY_INDEX = "; ".join(
-    f"SET LOCAL enable_{plan} = off" for plan in ("seqscan", "hashjoin", "mergejoin", "bitmapscan")
+    f"SET LOCAL enable_{plan} = off" for plan in ("seqscan", "hashjoin", "mergejoin")
 )
+_EPOCH = "DATE '1970-01-01'"  # days since then are quicker to write and read than dates
 
 
 class Reshaped(Exception):
@@ -36,18 +39,21 @@ class Transfer:
         self.id = new_id()
         self.families = self.rows = 0
         self.last_key: str | None = None
-        self.periods: list[str] = []
+        self.periods: list[date] = []
         self._connection = connection
         self._shape = shape
         self._schema = schema
         self._picked = _unpack(shape.family)
         self._arrays: list[str] = []
 
-    async def begin(self) -> None:
+    async def begin(self, allowed: float) -> None:
+        # The caller keeps to the `allowed` seconds. This frees the rows if it is killed or frozen.
+        self._backstop = min(round(allowed * 1000) + 1000, 2**31 - 1)
         # A crash undoes both halves of a batch together, and each wave ends with a synced commit.
         await self._connection.execute(
             "BEGIN ISOLATION LEVEL READ COMMITTED; "
-            "SET LOCAL lock_timeout = '50ms'; SET LOCAL synchronous_commit = off"
+            "SET LOCAL lock_timeout = '50ms'; SET LOCAL synchronous_commit = off; "
+            f"SET LOCAL idle_in_transaction_session_timeout = {self._backstop}"
         )
         await lock_tables(self._connection, self._shape)
 
@@ -60,7 +66,7 @@ class Transfer:
             f"FOR UPDATE OF {selection.alias} SKIP LOCKED) "
             f"SELECT count(*), ({selection.last_key('tidewheel_picked')}), "
             f"array_agg(DISTINCT {PERIOD}), {', '.join(arrays)}, "
-            f"array_agg({first_day(PERIOD)})::text FROM tidewheel_picked"
+            f"array_agg({PERIOD} - {_EPOCH})::text FROM tidewheel_picked"
         )
         self.families, last_key, periods, *self._arrays = row
         self.last_key = last_key if self.families == limit else None
@@ -70,7 +76,9 @@ class Transfer:
 
     async def move(self, child: int) -> None:
         family = self._shape.family
-        await self._connection.execute(BY_INDEX)
+        await self._connection.execute(
+            f"{BY_INDEX}; SET LOCAL statement_timeout = {self._backstop}"
+        )
         locked = {family.root: self.families}
         for member in family.members[1:]:
             # Unlocked, a middle row could gain a child that the cascade would then destroy.
@@ -84,6 +92,9 @@ class Transfer:
             ):
                 raise Changed
             self.rows += moved
+        deleted = f"SELECT sum(rows) FROM {self._schema.records} WHERE batch = {self.id}"
+        if await self._connection.fetchval(deleted) != self.rows:
+            raise Changed
 
     async def _count(self, member: Member, lock: str = "") -> int:
         rows = self._shape.family.join(member, self._picked)
@@ -94,27 +105,23 @@ class Transfer:
     async def _move_table(self, member: Member, child: int) -> int:
         table, join = member.table, self._shape.family.join(member, self._picked)
         columns, more = listed(table.column_names), len(self._arrays)
-        ((deleted, inserted),) = await self._connection.fetch(
+        status = await self._connection.execute(
             f"""
             WITH gone AS (
                 DELETE FROM {join.table} USING {join.above} WHERE {join.condition}
                 RETURNING {listed(table.column_names, "t")}, p.{PERIOD}
-            ), kept AS (
-                INSERT INTO {self._schema.archived(table)} ({columns}, {PERIOD}, {BATCH})
-                SELECT *, {self.id} FROM gone RETURNING {PERIOD}
             ), recorded AS (
                 INSERT INTO {self._schema.records} (batch, period, table_name, child, rows, columns)
                 SELECT {self.id}, {PERIOD}, ${more + 1}, {child}, count(*), ${more + 2}
-                FROM kept GROUP BY {PERIOD} RETURNING rows
+                FROM gone GROUP BY {PERIOD}
             )
-            SELECT (SELECT count(*) FROM gone), coalesce(sum(rows), 0)::bigint FROM recorded""",
+            INSERT INTO {self._schema.archived(table)} ({columns}, {PERIOD}, {BATCH})
+            SELECT *, {self.id} FROM gone""",
             *self._arrays,
             table.name,
             table.column_names,
         )
-        if deleted != inserted:
-            raise Changed
-        return int(deleted)
+        return row_count(status)
 
 
 def _unpack(family: Family) -> str:
@@ -123,6 +130,6 @@ def _unpack(family: Family) -> str:
     arrays = [f"${at + 1}::text::text[]" for at in range(len(columns))]
     typed = ", ".join(f"{quote(c.name)}::{bare_type(c)} AS {quote(c.name)}" for c in columns)
     return (
-        f"(SELECT {typed}, {PERIOD} FROM unnest({', '.join(arrays)}, "
-        f"${len(columns) + 1}::text::date[]) AS u ({listed(family.anchors)}, {PERIOD}) OFFSET 0)"
+        f"(SELECT {typed}, {_EPOCH} + {PERIOD} AS {PERIOD} FROM unnest({', '.join(arrays)}, "
+        f"${len(columns) + 1}::text::int[]) AS u ({listed(family.anchors)}, {PERIOD}) OFFSET 0)"
     )

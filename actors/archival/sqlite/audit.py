@@ -86,7 +86,6 @@ class Auditor:
         return count
 
     def _count_all(self) -> dict[tuple[int, str], int]:
-        # The sort behind GROUP BY is as large as the table, so it must be free to spill to disk.
         return {
             (batch, name): count
             for name in self._tables

@@ -61,7 +61,7 @@ class Sqlite:
         return self._source.shape.selection
 
     @property
-    def most_workers(self) -> int:
+    def workers(self) -> int:
         # Without WAL, overlapping readers would leave the application no moment to commit.
         return self._source.job.workers if self._source.wal else 1
 
@@ -96,6 +96,7 @@ class Sqlite:
             rows=transfer.rows,
             last_key=transfer.last_key,
             lock_seconds=max(lock_seconds, 0 if source.wal else transfer.longest_read),
+            beside_writers=transfer.beside_writers,
             setback=setback,
         )
 

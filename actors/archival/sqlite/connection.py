@@ -58,11 +58,13 @@ class Connection:
         return bool(self.value(sql, [name]))
 
     @contextmanager
-    def transaction(self, kind: Literal["DEFERRED", "IMMEDIATE"] = "IMMEDIATE") -> Iterator[None]:
+    def transaction(
+        self, kind: Literal["DEFERRED", "IMMEDIATE"] = "IMMEDIATE", commit_wait: float = _PATIENCE
+    ) -> Iterator[None]:
         self.execute(f"BEGIN {kind}")
         try:
             yield
-            self.execute("COMMIT")
+            self._patiently(lambda: self.raw.execute("COMMIT"), commit_wait)
         finally:
             self.raw.rollback()
 
@@ -73,7 +75,7 @@ class Connection:
         try:
             # EXTRA also syncs the journal's removal; without it a power cut could undo a copy.
             self.execute("PRAGMA archive.synchronous = EXTRA")
-            self.execute("PRAGMA archive.cache_size = -16000")
+            self.execute("PRAGMA archive.cache_size = -12000")
             yield
         finally:
             self.raw.execute("DETACH archive")
@@ -90,10 +92,10 @@ class Connection:
     def _must_stop(self) -> bool:
         return self.stopping or time.monotonic() > self._deadline
 
-    def _patiently(self, statement: Callable[[], Value]) -> Value:
-        give_up = time.monotonic() + _PATIENCE
+    def _patiently(self, statement: Callable[[], Value], patience: float = _PATIENCE) -> Value:
+        give_up = time.monotonic() + patience
         waited = False
-        while not self._must_stop() and time.monotonic() < give_up:
+        while not self._must_stop() and not (waited and time.monotonic() > give_up):
             try:
                 return statement()
             except sqlite3.OperationalError as error:

@@ -22,13 +22,16 @@ from tidewheel.actors.archival.sqlite.connection import Connection, Mode, in_thr
 
 Value = TypeVar("Value")
 
+# Without WAL a commit waits for readers, and the whole application waits behind that commit.
+_COMMIT_WAIT = 0.04
+
 
 def gap_after(held: float) -> float:
     """How long to leave the lock free, so that a writer who began to wait meanwhile gets it.
 
     SQLite's busy handler tries again at most 25 ms apart for 128 ms, and then 50 ms apart.
     """
-    return min(3 * held, 0.027) if held < 0.1 else min(held / 2 + 0.002, 0.102)
+    return min(held + 0.003, 0.027) if held < 0.12 else min(held / 2 + 0.002, 0.102)
 
 
 class _Turns:
@@ -107,7 +110,7 @@ class Source:
     def _transact(self, work: Callable[[Connection], Value]) -> Value:
         locked = None
         try:
-            with self.writer.transaction():
+            with self.writer.transaction(commit_wait=_COMMIT_WAIT):
                 locked = time.monotonic()
                 self.data_version = self.writer.value("PRAGMA main.data_version")
                 result = work(self.writer)
@@ -156,7 +159,7 @@ class Source:
         def connect() -> Connection:
             connection = Connection(self.path, mode)
             self._opened.add(connection)
-            connection.execute("PRAGMA main.cache_size = -24000")
+            connection.execute("PRAGMA main.cache_size = -12000")
             connection.execute("ATTACH ':memory:' AS batch")
             dates.install_zone(connection, self.job)
             return connection

@@ -12,6 +12,7 @@ from tidewheel.actors.archival.family import (
     ROWID,
     Member,
     Table,
+    comparisons,
     listed,
     literal,
     quote,
@@ -34,6 +35,7 @@ class Transfer:
         self.families = 0
         self.last_key: str | None = None
         self.longest_read = 0.0
+        self.beside_writers = False
         self.copies: dict[str, list[Record]] = {}
         self._source = source
         self._reader = reader
@@ -64,8 +66,9 @@ class Transfer:
         deadline = time.monotonic() + self._source.job.max_lock / SECOND
         if writer.value("PRAGMA main.schema_version") != self._shape.schema_version:
             raise Changed
+        self.beside_writers = self._source.data_version != self._data_version
         with writer.until(deadline), self._reader.until(deadline):
-            if self._source.data_version != self._data_version or self._family.has_triggers:
+            if self.beside_writers or self._family.has_triggers:
                 self._compare()
             writer.raw.deserialize(self._reader.raw.serialize(name="batch"), name="batch")
             for at, member in reversed(list(enumerate(self._family.members))):
@@ -165,10 +168,21 @@ class Transfer:
         return count
 
     def _delete(self, writer: Connection, member: Member) -> int:
-        return writer.execute(
-            f"DELETE FROM {member.table.sql} WHERE ({_identity(member.table)}) IN "
-            f"(SELECT {_identity(member.table, 't')} FROM {self._family.join(member, _PICKED)})"
-        ).rowcount
+        table, family = member.table, self._family
+        if len(member.link) > 1:
+            # SQLite does not always find the index for a list of columns that is IN a subquery.
+            rows = f"SELECT {_identity(table, 't')} FROM {family.join(member, _PICKED)}"
+            return writer.execute(
+                f"DELETE FROM {table.sql} WHERE ({_identity(table)}) IN ({rows})"
+            ).rowcount
+        # Straight through the link's index, which takes half the time.
+        (link,), (target,) = member.link, member.targets
+        parents = f"{_PICKED} AS t"
+        if member.parent and member.parent.parent:
+            parents = str(family.join(member.parent, _PICKED))
+        keys = f"SELECT +t.{quote(target.column)} FROM {parents}"
+        tests = (f"{term.sql()} IN ({keys})" for term in comparisons(link, target))
+        return writer.execute(f"DELETE FROM {table.sql} WHERE {' AND '.join(tests)}").rowcount
 
 
 def _identity(table: Table, alias: str = "") -> str:
