@@ -131,6 +131,14 @@ async def test_a_partitioned_source_in_another_schema_is_archived(pg):
     assert (report.status, report.processed) == ("green", 18)
 
 
+async def test_a_wave_is_checked_through_the_links_though_the_archive_has_no_statistics(pg):
+    await pg.fill(3000)
+    reads = "SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE schemaname = 'archive'"
+    assert (await archive(pg.job(partition="year"), pg.context)).processed == 15_000
+    await until(pg, f"NOT EXISTS (SELECT {OURS}) AND ({reads}) >= 15000")
+    assert (await pg.query(reads))[0][0] < 10 * 15_000
+
+
 async def test_a_changed_type_is_refused_with_a_statement_that_mends_it(pg):
     await pg.fill(3)
     await archive(pg.job(where="id = 1"), pg.context)

@@ -81,6 +81,7 @@ class Postgres:
 
     async def recover(self) -> None:
         async with self._session() as connection:
+            # The selection can heed restored families only once their table exists.
             if "restored" not in self.selection.holds:
                 await self._schema.fit(connection, self._shape.family)
             await self._reshape(connection)

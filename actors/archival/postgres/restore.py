@@ -9,7 +9,7 @@ from tidewheel.actors.archival.family import BATCH, PERIOD, Family, Member, list
 from tidewheel.actors.archival.postgres.connection import Connection, explain, row_count
 from tidewheel.actors.archival.postgres.schema import Schema
 from tidewheel.actors.archival.postgres.shape import Shape, key_texts, typed_key
-from tidewheel.actors.archival.postgres.transfer import lock_tables
+from tidewheel.actors.archival.postgres.transfer import BY_INDEX, lock_tables
 from tidewheel.errors import Invalid
 
 
@@ -33,6 +33,7 @@ class Return:
         await self._check_key()
         async with connection.transaction(isolation="read_committed"):
             await lock_tables(connection, self._shape)
+            await connection.execute(BY_INDEX)
             parents, batch, period = await self._find()
             live = family.join(family.root, self._given)
             if await connection.fetchval(f"SELECT count(*) FROM {live}", self._texts):

@@ -10,9 +10,10 @@ from tidewheel.actors.archival.postgres.schema import Schema
 from tidewheel.actors.archival.postgres.shape import Shape, bare_type
 from tidewheel.actors.archival.selection import Span
 
-# The planner knows little about a batch, and one scan of a whole table would be under lock.
-BY_INDEX = "; ".join(
-    f"SET LOCAL enable_{plan} = off" for plan in ("seqscan", "hashjoin", "mergejoin")
+# The planner knows little about a batch or a new partition, and one bad guess is quadratic.
+# These make it go from the parents down, through the index of each link.
+BY_INDEX = "SET LOCAL join_collapse_limit = 1; " + "; ".join(
+    f"SET LOCAL enable_{plan} = off" for plan in ("seqscan", "hashjoin", "mergejoin", "material")
 )
 _EPOCH = "DATE '1970-01-01'"  # days since then are quicker to write and read than dates
 
@@ -53,6 +54,7 @@ class Transfer:
         await self._connection.execute(
             "BEGIN ISOLATION LEVEL READ COMMITTED; "
             "SET LOCAL lock_timeout = '50ms'; SET LOCAL synchronous_commit = off; "
+            "SET LOCAL enable_seqscan = off; "
             f"SET LOCAL idle_in_transaction_session_timeout = {self._backstop}"
         )
         await lock_tables(self._connection, self._shape)
