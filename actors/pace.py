@@ -26,4 +26,4 @@ class Pace:
         return max(0, int(self._earliest(now) - now) + 1) if not self.allowed(now) else 0
 
     def _earliest(self, now: int) -> float:
-        return max(self._next, now - _SLACK)
+        return self._next if now - self._next <= _SLACK else now

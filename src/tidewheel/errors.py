@@ -82,10 +82,15 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     return text
 
 
-def describe(error: BaseException) -> str:
-    """One line for an exception, looking through the groups that task groups wrap it in."""
+def first_of(error: BaseException) -> BaseException:
+    """The error itself, out of the groups that task groups wrap it in."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    return error
+
+
+def describe(error: BaseException) -> str:
+    error = first_of(error)
     if isinstance(error, TidewheelError):
         return str(error)
     return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,4 +1,4 @@
-"""Durations and instants. Inside Tidewheel both are whole microseconds; instants count from 1970."""
+"""Durations and instants. Both are held as whole microseconds; instants count from 1970."""
 
 import math
 import re
@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 
 import durationpy
+import msgspec
 
 from tidewheel.errors import Invalid
 
@@ -62,10 +63,13 @@ def _seconds_in(text: str) -> float | None:
     text = text.replace(" ", "")
     if text == "0":
         return 0
-    if not _DURATION.fullmatch(text):
-        return None
     try:
-        return float(durationpy.from_str(text).total_seconds())
+        if _DURATION.fullmatch(text):
+            return float(durationpy.from_str(text).total_seconds())
+        # ISO 8601, which is how the Python clients write a timedelta.
+        return msgspec.convert(text, timedelta).total_seconds()
+    except msgspec.ValidationError:
+        return None
     except (OverflowError, durationpy.DurationError):
         return math.inf
 

@@ -1,0 +1,32 @@
+"""Jobs that call targets."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from tidewheel.actors.jobs.definition import Job, Mode, Plan
+from tidewheel.errors import Invalid
+from tidewheel.wire import MAX_PAYLOAD
+
+
+class CallJob(Job, frozen=True, kw_only=True, tag="call"):
+    over_socket = True
+
+    targets: Annotated[list[str], msgspec.Meta(min_length=1, max_length=100)]
+    payload: Any = None
+    mode: Mode = "sequence"
+    stop_on_error: bool = True
+    pipe: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pipe and self.mode != "sequence":
+            raise Invalid(f'pipe needs mode = "sequence", not "{self.mode}"')
+        if len(msgspec.json.encode(self.payload)) > MAX_PAYLOAD:
+            raise Invalid("the payload is over the limit of 1 MiB")
+
+    def plan(self, dry_run: bool = False) -> Plan:
+        payload = None if self.payload is None else msgspec.json.encode(self.payload).decode()
+        return Plan(
+            self.targets, payload, self.mode, self.stop_on_error, self.pipe, self.on_failure
+        )

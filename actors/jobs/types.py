@@ -1,0 +1,47 @@
+"""Every type of job, and reading one from its table."""
+
+import hashlib
+from collections.abc import Collection
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from tidewheel.actors.jobs.call import CallJob
+from tidewheel.actors.jobs.definition import Definition, Job, Source
+from tidewheel.actors.reading import Reader, check_name, without_secrets
+from tidewheel.errors import Invalid, unknown
+
+# Each type, with the function that does its work if the daemon does that itself.
+TYPES: dict[type[Job], str | None] = {
+    CallJob: None,
+}
+_BY_NAME = {str(kind.__struct_config__.tag): kind for kind in TYPES}
+
+
+def read_job(
+    reader: Reader, name: str, table: dict[str, Any], source: Source, zone: ZoneInfo
+) -> Definition:
+    where = f"jobs.{check_name('job', name)}"
+    settings = dict(table)
+    kind = _BY_NAME.get(str(settings.pop("type", "call")))
+    if kind is None:
+        raise Invalid(f"{where}.type: {unknown('type', str(table['type']), _BY_NAME)}")
+    if source == "socket" and not kind.over_socket:
+        raise Invalid(f"{where}: a job of type {table['type']} can only come from the config file")
+    job = reader.read(kind, settings, where)
+    if job.timezone is None:
+        job = msgspec.structs.replace(job, timezone=zone)
+    return Definition(name, job, source, without_secrets(kind, table), digest(table))
+
+
+def digest(table: dict[str, Any]) -> str:
+    return hashlib.sha256(msgspec.json.encode(table, order="sorted")).hexdigest()[:24]
+
+
+def check_targets(definition: Definition, targets: Collection[str]) -> None:
+    job = definition.job
+    called = job.targets if isinstance(job, CallJob) else []
+    for key, name in [*(("targets", name) for name in called), ("on_failure", job.on_failure)]:
+        if name is not None and name not in targets:
+            raise Invalid(f"jobs.{definition.name}.{key}: {unknown('target', name, targets)}")

@@ -1,0 +1,44 @@
+"""Runs whose work the daemon does itself. Each arrives as a message to a built-in target."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+
+import msgspec
+
+from tidewheel.actors.calls import Call, Outcome
+from tidewheel.actors.jobs.definition import Report
+from tidewheel.actors.jobs.scheduler import Scheduler
+from tidewheel.actors.jobs.types import TYPES
+from tidewheel.actors.queue import Queue
+from tidewheel.actors.store.actor import Store
+from tidewheel.actors.targets.settings import Target
+from tidewheel.wire import Progress
+
+TARGETS = {
+    f"@{kind.__struct_config__.tag}": Target(attempts=1, concurrency=4)
+    for kind, work in TYPES.items()
+    if work
+}
+
+
+@dataclass(frozen=True)
+class Work:
+    """What the function of a type of job is given, beside the job."""
+
+    name: str
+    dry_run: bool
+    folder: Path
+    store: Store
+    queue: Queue
+    scheduler: Scheduler
+    on_progress: Callable[[Progress], None]
+
+
+async def perform(call: Call, work: Work) -> Outcome:
+    job = work.scheduler.find(work.name).job
+    if call.target != f"@{job.type}":
+        return Outcome([call], "refused", error=f"the job's type has changed to {job.type}")
+    report: Report = await resolve_name(TYPES[type(job)] or "")(job, work)
+    return Outcome([call], "done", msgspec.json.encode(report))

@@ -1,0 +1,1 @@
+"""The daemon's own state. All SQL on it lives here, behind operations named for the domain."""

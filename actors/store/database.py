@@ -1,0 +1,108 @@
+"""Opens the database file, and brings its schema up to date."""
+
+import secrets
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from importlib import resources
+from pathlib import Path
+from typing import TypeVar
+
+import aiosqlite
+
+from tidewheel.errors import StorageError
+
+R = TypeVar("R")
+
+BUSY_TIMEOUT_MS = 2000
+WAL_LIMIT = 16 << 20
+_APPLICATION_ID = 0x54574C31
+_STORAGE_FAULTS = {
+    sqlite3.SQLITE_BUSY: "another process holds its lock",
+    sqlite3.SQLITE_FULL: "free some space",
+    sqlite3.SQLITE_IOERR: "the disk may be full or failing",
+    sqlite3.SQLITE_CANTOPEN: "check the folder, its permissions and its free space",
+    sqlite3.SQLITE_READONLY: "check its permissions",
+    sqlite3.SQLITE_CORRUPT: "restore a backup",
+    sqlite3.SQLITE_NOTADB: "restore a backup",
+    sqlite3.SQLITE_NOMEM: "free some memory",
+    sqlite3.SQLITE_PROTOCOL: "another process holds its lock",
+}
+
+
+class Connection(aiosqlite.Connection):
+    """Runs a whole transaction in one hop to the connection's thread, not one a statement."""
+
+    def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
+        super().__init__(connect, iter_chunk_size=64)
+
+    async def run(self, work: Callable[..., R], *args: object) -> R:
+        result: R = await self._execute(work, self._conn, *args)  # type: ignore[no-untyped-call]
+        return result
+
+
+def storage_error(error: BaseException) -> StorageError | None:
+    """The error to show if this one is the fault of the disk or of another process."""
+    if isinstance(error, StorageError):
+        return error
+    advice = _STORAGE_FAULTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+    return StorageError(f"the database cannot be used: {error}; {advice}") if advice else None
+
+
+def open_reader(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None)
+
+
+def open_writer(path: Path, now: int) -> sqlite3.Connection:
+    migrations = _migrations()
+    version = _version(path, len(migrations)) if path.exists() else 0
+    if version == 0:
+        path.touch(0o600)
+    db = sqlite3.connect(
+        path, timeout=BUSY_TIMEOUT_MS / 1000, isolation_level=None, cached_statements=512
+    )
+    try:
+        if version == 0:
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        db.executescript(f"""
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = FULL;
+            PRAGMA journal_size_limit = {WAL_LIMIT};
+            PRAGMA cache_size = -4096;
+            PRAGMA temp_store = MEMORY;
+            PRAGMA secure_delete = FAST;
+        """)
+        for number, script in enumerate(migrations[version:], version + 1):
+            db.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number};")
+            if number == 1:
+                db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                db.execute(
+                    "INSERT INTO identity (id, born) VALUES (?, ?)", (secrets.token_hex(8), now)
+                )
+            db.execute("COMMIT")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _migrations() -> list[str]:
+    folder = resources.files(__package__).joinpath("migrations")
+    return [file.read_text("utf-8") for file in sorted(folder.iterdir(), key=lambda f: f.name)]
+
+
+def _version(path: Path, newest: int) -> int:
+    """Read-only, so that a file which is refused is left exactly as it was."""
+    with closing(open_reader(path)) as db:
+        version, application, tables = db.execute(
+            "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_schema)"
+            " FROM pragma_user_version, pragma_application_id"
+        ).fetchone()
+    if version > newest:
+        raise StorageError(
+            f"{path} is from a newer release (format {version}; this one reads up to {newest}); "
+            "upgrade Tidewheel"
+        )
+    if tables and application != _APPLICATION_ID:
+        raise StorageError(f"{path} is not a Tidewheel database; choose another state_dir")
+    return int(version)

@@ -1,0 +1,163 @@
+"""New messages, and what a repeated key means."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import chain, groupby
+from operator import attrgetter
+
+import msgspec
+
+from tidewheel.actors.store.transaction import Transaction, to_json
+from tidewheel.errors import Conflict, TidewheelError
+from tidewheel.times import to_datetime
+from tidewheel.wire import AuditEntry, Sent, SentMany
+
+
+class Draft(msgspec.Struct, frozen=True, gc=False):
+    """A message that has been checked but not yet stored."""
+
+    target: str
+    due: int
+    sender: str
+    payload: bytes | None = None
+    priority: int = 5
+    key: str | None = None
+    headers: str | None = None
+    expires: int | None = None
+    replace: bool = False
+
+
+_COLUMNS = Draft.__struct_fields__[:-1]
+_LARGEST_INSERT = 256
+_target = attrgetter("target")
+_due = attrgetter("due")
+
+
+def send_each(tx: Transaction, drafts: list[Draft]) -> list[Sent | TidewheelError]:
+    """Separate requests that arrived together. A conflict fails only its own."""
+    results: list[Sent | TidewheelError] = []
+    for part in _split(tx, drafts):
+        if isinstance(part, list):
+            pairs = zip(insert(tx, part), part, strict=True)
+            results += [Sent(ident, to_datetime(draft.due), True) for ident, draft in pairs]
+        else:
+            try:
+                results.append(_resend(tx, part))
+            except Conflict as conflict:
+                results.append(conflict)
+    return results
+
+
+def send_all(tx: Transaction, drafts: list[Draft]) -> SentMany:
+    ids: list[int] = []
+    for part in _split(tx, drafts):
+        if isinstance(part, list):
+            ids += insert(tx, part)
+        else:
+            try:
+                ids.append(_resend(tx, part).id)
+            except Conflict as conflict:
+                raise Conflict(f"messages[{len(ids)}]: {conflict}") from None
+    return SentMany(ids)
+
+
+def insert(tx: Transaction, drafts: Sequence[Draft], **shared: object) -> range:
+    """Store drafts whose keys are free, with any further columns that they have in common."""
+    shared["sent"] = tx.now
+    done = last = 0
+    while done < len(drafts):
+        # Powers of two keep the number of prepared statements small.
+        size = min(_LARGEST_INSERT, 1 << (len(drafts) - done).bit_length() - 1)
+        columns = list(zip(*map(msgspec.structs.astuple, drafts[done : done + size]), strict=True))
+        # Binding is much of the cost, so a column that no row uses is left out.
+        used = {
+            name: cells
+            for name, cells in zip(_COLUMNS, columns, strict=False)
+            if cells.count(None) < size
+        }
+        statement = _insertion(tuple(shared), tuple(used), size)
+        last = tx.db.execute(statement, (*shared.values(), *chain(*used.values()))).lastrowid or 0
+        done += size
+    for target, group in groupby(drafts, _target):
+        alike = list(group)
+        expiries = [draft.expires for draft in alike if draft.expires is not None]
+        tx.count(target, None, "scheduled", len(alike))
+        tx.wake(target, min(map(_due, alike)), min(expiries, default=None))
+    return range(last - len(drafts) + 1, last + 1)
+
+
+@cache
+def _insertion(shared: tuple[str, ...], own: tuple[str, ...], size: int) -> str:
+    constants = [f"?{n + 1}" for n in range(len(shared))]
+    rows = ", ".join(
+        "("
+        + ", ".join(constants + [f"?{len(shared) + 1 + c * size + r}" for c in range(len(own))])
+        + ")"
+        for r in range(size)
+    )
+    # OR FAIL spares a statement journal; the store rolls back whatever half wrote.
+    return f"INSERT OR FAIL INTO messages ({', '.join(shared + own)}) VALUES {rows}"
+
+
+def _split(tx: Transaction, drafts: list[Draft]) -> Iterator[list[Draft] | Draft]:
+    """In order: stretches of new messages, and between them each one whose key is taken."""
+    keys: dict[str, list[str]] = {}
+    for draft in drafts:
+        if draft.key is not None:
+            keys.setdefault(draft.target, []).append(draft.key)
+    if not keys:
+        yield drafts
+        return
+    taken = set(
+        tx.db.execute(
+            "SELECT m.target, m.key FROM json_each(?) t CROSS JOIN json_each(t.value) k"
+            " CROSS JOIN messages m ON m.target = t.key AND m.key = k.value",
+            (to_json(keys),),
+        )
+    )
+    fresh: list[Draft] = []
+    for draft in drafts:
+        if (draft.target, draft.key) in taken:
+            yield fresh
+            yield draft
+            fresh = []
+        else:
+            fresh.append(draft)
+            if draft.key is not None:
+                taken.add((draft.target, draft.key))
+    yield fresh
+
+
+def _resend(tx: Transaction, draft: Draft) -> Sent:
+    ident, state, claims, due, payload = tx.db.execute(
+        "SELECT id, state, claims, due, payload FROM messages WHERE target = ? AND key = ?",
+        (draft.target, draft.key),
+    ).fetchone()
+    if not draft.replace:
+        held = f"the key {draft.key!r} belongs to message {ident}"
+        if state == "cancelled":
+            raise Conflict(f"{held}, which was cancelled; send with replace to use it again")
+        if payload != draft.payload and _canonical(payload) != _canonical(draft.payload):
+            raise Conflict(f"{held}, which has another payload; send with replace to change it")
+        return Sent(ident, to_datetime(due), False)
+    now = to_datetime(tx.now)
+    if state == "scheduled" and claims == 0:
+        tx.db.execute(
+            "UPDATE messages SET payload = ?, due = ?, priority = ?, headers = ?, expires = ?"
+            " WHERE id = ?",
+            (draft.payload, draft.due, draft.priority, draft.headers, draft.expires, ident),
+        )
+        tx.audit(ident, AuditEntry(now, "replaced", draft.sender, before={"due": to_datetime(due)}))
+        tx.wake(draft.target, draft.due, draft.expires)
+        return Sent(ident, to_datetime(draft.due), False)
+    tx.db.execute("UPDATE messages SET key = NULL WHERE id = ?", (ident,))
+    tx.audit(ident, AuditEntry(now, "key taken over", draft.sender, before={"key": draft.key}))
+    return Sent(insert(tx, [draft])[0], to_datetime(draft.due), True)
+
+
+def _canonical(payload: bytes | None) -> bytes | None:
+    """Spacing and the order of keys do not make a payload another one."""
+    try:
+        return msgspec.json.encode(msgspec.json.decode(payload or b"null"), order="sorted")
+    except msgspec.DecodeError:  # a number too large for a float
+        return payload

@@ -1,0 +1,184 @@
+"""Messages and targets, as users see them."""
+
+import sqlite3
+from datetime import datetime
+from typing import Any, get_args
+
+import msgspec
+
+from tidewheel.actors.rules import Filter
+from tidewheel.actors.store.claims import next_due
+from tidewheel.actors.store.matching import matching_filter
+from tidewheel.actors.store.transaction import to_json
+from tidewheel.errors import NotFound, TooLarge
+from tidewheel.times import to_datetime
+from tidewheel.wire import AuditEntry, MessageInfo, MessagePage, State
+
+# An id, or a target and a key.
+Which = int | tuple[str, str]
+
+_PAGE_BYTES = 4 << 20
+_REPLY_BYTES = 64 << 20
+_COLUMNS = (
+    "id, target, state, due, priority, key, headers, payload, expires, attempts, result, output,"
+    " error, failure, job, run, started, ended, edits, sent, sender, audit"
+)
+
+
+class Backlog(msgspec.Struct, frozen=True):
+    messages: dict[str, int]
+    paused: bool = False
+    next_due: int | None = None
+
+
+def moment(instant: int | None) -> datetime | None:
+    return None if instant is None else to_datetime(instant)
+
+
+def find_id(db: sqlite3.Connection, which: Which) -> int:
+    if isinstance(which, int):
+        row = db.execute("SELECT id FROM messages WHERE id = ?", (which,)).fetchone()
+    else:
+        row = db.execute("SELECT id FROM messages WHERE target = ? AND key = ?", which).fetchone()
+    if row is None:
+        raise missing(which)
+    return int(row[0])
+
+
+def missing(which: Which) -> NotFound:
+    if isinstance(which, int):
+        return NotFound(f"there is no message {which}")
+    return NotFound(f"the target {which[0]!r} has no message with the key {which[1]!r}")
+
+
+def show(db: sqlite3.Connection, which: Which, archived: bool = False) -> MessageInfo:
+    query = f"SELECT {_COLUMNS} FROM messages WHERE id = ?"
+    return _describe(db.execute(query, (find_id(db, which),)).fetchone(), archived)
+
+
+def show_many(db: sqlite3.Connection, ids: list[int]) -> list[MessageInfo]:
+    found, size = {}, 0
+    query = f"SELECT {_COLUMNS} FROM messages WHERE id IN (SELECT value FROM json_each(?))"
+    for row in db.execute(query, (to_json(ids),)):
+        found[row[0]] = _describe(row, False)
+        if (size := size + _size(row)) > _REPLY_BYTES:
+            raise TooLarge("these messages come to more than 64 MiB; ask for fewer at a time")
+    try:
+        return [found[ident] for ident in ids]
+    except KeyError as error:
+        raise missing(error.args[0]) from None
+
+
+def unfinished(db: sqlite3.Connection, ids: list[int]) -> set[int]:
+    rows = db.execute(
+        "SELECT value, m.id, ended FROM json_each(?) LEFT JOIN messages m ON m.id = value"
+        " WHERE ended IS NULL",
+        (to_json(ids),),
+    ).fetchall()
+    for wanted, found, _ in rows:
+        if found is None:
+            raise missing(wanted)
+    return {row[0] for row in rows}
+
+
+def page(
+    db: sqlite3.Connection,
+    wanted: Filter,
+    after: int | None,
+    limit: int,
+    newest_first: bool,
+    archived: bool = False,
+) -> MessagePage:
+    messages: list[MessageInfo] = []
+    size = 0
+    for row in _select(db, _COLUMNS, wanted, after, limit + 1, newest_first):
+        if len(messages) == limit or size > _PAGE_BYTES:
+            return MessagePage(messages, messages[-1].id)
+        messages.append(_describe(row, archived))
+        size += _size(row)
+    return MessagePage(messages, None)
+
+
+def matching_ids(db: sqlite3.Connection, wanted: Filter, after: int, limit: int) -> list[int]:
+    return [ident for (ident,) in _select(db, "id", wanted, after, limit, False)]
+
+
+def last_id(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT coalesce(max(id), 0) FROM messages").fetchone()[0])
+
+
+def _select(
+    db: sqlite3.Connection,
+    columns: str,
+    wanted: Filter,
+    after: int | None,
+    limit: int,
+    newest_first: bool,
+) -> sqlite3.Cursor:
+    clause = matching_filter(wanted)
+    beyond, order = ("<", "DESC") if newest_first else (">", "")
+    start = after if after is not None else (1 << 62 if newest_first else 0)
+    # Left alone, SQLite would read and sort a target's whole backlog for every page.
+    indexed = wanted.state in ("running", "failed") or wanted.key or wanted.run
+    return db.execute(
+        f"SELECT {columns} FROM messages {'' if indexed else 'NOT INDEXED'}"
+        f" WHERE id {beyond} ? AND {clause.sql} ORDER BY id {order} LIMIT ?",
+        (start, *clause.values, limit),
+    )
+
+
+def no_messages() -> dict[str, int]:
+    return dict.fromkeys(get_args(State), 0)
+
+
+def counts(db: sqlite3.Connection) -> dict[str, dict[str, int]]:
+    """How many messages each target has in each state."""
+    found: dict[str, dict[str, int]] = {}
+    for target, state, n in db.execute("SELECT target, state, n FROM counts WHERE n"):
+        found.setdefault(target, no_messages())[state] = n
+    return found
+
+
+def backlogs(db: sqlite3.Connection) -> dict[str, Backlog]:
+    paused = {target for (target,) in db.execute("SELECT target FROM paused")}
+    messages = {target: no_messages() for target in paused} | counts(db)
+    return {
+        target: Backlog(n, target in paused, next_due(db, target) if n["scheduled"] else None)
+        for target, n in messages.items()
+    }
+
+
+def _size(row: tuple[Any, ...]) -> int:
+    return sum(len(cell) for cell in row if isinstance(cell, bytes | str))
+
+
+def _describe(row: tuple[Any, ...], archived: bool) -> MessageInfo:
+    ident, target, state, due, priority, key, headers, payload, expires, attempts = row[:10]
+    result, output, error, failure, job, run, started, ended, edits, sent, sender, trail = row[10:]
+    audit: list[Any] = [AuditEntry(to_datetime(sent), "sent", sender)]
+    audit += map(msgspec.Raw, trail.split("\n")[:-1] if trail else ())
+    if state == "done":
+        audit.append(AuditEntry(to_datetime(ended), "done", None, attempts, moment(started)))
+    return MessageInfo(
+        id=ident,
+        target=target,
+        state=state,
+        due=to_datetime(due),
+        priority=priority,
+        key=key,
+        headers=msgspec.json.decode(headers) if headers else {},
+        payload=payload and msgspec.Raw(payload),
+        expires=moment(expires),
+        attempts=attempts,
+        result=result and msgspec.Raw(result),
+        output=output,
+        error=error,
+        failure=failure,
+        job=job,
+        run=run,
+        started=moment(started),
+        ended=moment(ended),
+        edited=edits > 0,
+        archived=archived,
+        audit=audit,
+    )

@@ -1,0 +1,1 @@
+"""The kinds of target, and the runners that call them."""

@@ -1,0 +1,42 @@
+"""Turns values into text for a terminal. Nothing that users wrote can act on it."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+import msgspec
+
+_LEVEL_COLOURS = {"debug": "bright_black", "info": "green", "warning": "yellow", "error": "red"}
+
+
+def plain(text: str, lines: bool = False) -> str:
+    """Escape codes and other unprintable characters, spelt out."""
+    if text.isprintable():
+        return text
+    kept = "\n\t" if lines else ""
+    return "".join(c if c.isprintable() or c in kept else repr(c)[1:-1] for c in text)
+
+
+def shown(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, datetime):
+        return f"{value.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    if isinstance(value, dict | list):
+        return plain(msgspec.json.format(msgspec.json.encode(value), indent=0).decode())
+    return plain(str(value))
+
+
+def readable_event(event: dict[str, Any], colour: bool) -> str:
+    fields = dict(event)
+    at, level, name = fields.pop("at"), fields.pop("level"), fields.pop("event")
+    trace = fields.pop("exception", None)
+    label = click.style(f"{level:7}", _LEVEL_COLOURS.get(level)) if colour else f"{level:7}"
+    details = " ".join(
+        f"{key}={value!r}" if " " in str(value) else f"{key}={shown(value)}"
+        for key, value in fields.items()
+    )
+    line = f"{at[:23].rstrip('Z')}Z {label} {name:18} {details}".rstrip()
+    return f"{line}\n{plain(trace, lines=True)}" if trace else line

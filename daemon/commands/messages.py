@@ -1,0 +1,160 @@
+"""Looking at stored messages, waiting for them, and changing them."""
+
+from collections.abc import Awaitable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+
+from tidewheel.actors.rules import Filter
+from tidewheel.actors.store import edits, views
+from tidewheel.daemon.commands.sending import checked_headers, checked_payload, due_time
+from tidewheel.daemon.commands.table import Id, Params, Span, command
+from tidewheel.daemon.connection import Peer
+from tidewheel.errors import Invalid, TooLarge
+from tidewheel.times import parse_duration
+from tidewheel.wire import MAX_MESSAGES, Changed, MessageInfo, MessagePage, Messages, State
+
+if TYPE_CHECKING:
+    from tidewheel.daemon.tree import Daemon
+
+_CHANGED_A_TRANSACTION = 100
+
+
+class One(Params, frozen=True):
+    id: Id | None = None
+    target: str | None = None
+    key: str | None = None
+
+    @property
+    def which(self) -> views.Which:
+        if self.id is not None and self.target is None and self.key is None:
+            return self.id
+        if self.id is None and self.target is not None and self.key is not None:
+            return self.target, self.key
+        raise Invalid("name the message either by its id, or by its target and its key")
+
+
+class Cancel(One, frozen=True):
+    interrupt: bool = False
+
+
+class Reschedule(One, frozen=True):
+    delay: Span | None = None
+    at: str | None = None
+
+
+class Rewrite(One, frozen=True):
+    payload: msgspec.Raw = msgspec.Raw()
+    headers: dict[str, str] | None = None
+
+
+class Listing(Filter, frozen=True, kw_only=True):
+    after: Id | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=MAX_MESSAGES)] = 50
+    newest_first: bool = False
+    archived: bool = False
+
+
+class Bulk(Filter, frozen=True, kw_only=True):
+    all: bool = False
+
+
+class Wait(Params, frozen=True):
+    ids: list[Id]
+    timeout: Span | None = None
+
+
+@command("message.show")
+async def show(daemon: "Daemon", params: One, _: Peer) -> MessageInfo:
+    return await daemon.store.read(views.show, params.which)
+
+
+@command("message.list")
+async def listing(daemon: "Daemon", params: Listing, _: Peer) -> MessagePage:
+    return await daemon.store.read(
+        views.page, params, params.after, params.limit, params.newest_first
+    )
+
+
+@command("message.wait", "waits")
+async def wait(daemon: "Daemon", params: Wait, _: Peer) -> Messages:
+    if len(params.ids) > MAX_MESSAGES:
+        raise TooLarge(f"{len(params.ids):,} ids are over the limit of {MAX_MESSAGES:,} a request")
+    timeout = None if params.timeout is None else parse_duration(params.timeout)
+    unfinished = partial(daemon.store.read, views.unfinished, params.ids)
+    await daemon.message_waiters.wait(params.ids, unfinished, timeout)
+    return Messages(await daemon.store.read(views.show_many, params.ids))
+
+
+@command("message.cancel")
+def cancel(daemon: "Daemon", params: Cancel, peer: Peer) -> Awaitable[MessageInfo]:
+    return _change(daemon, params, peer, edits.interrupt if params.interrupt else edits.cancel)
+
+
+@command("message.restart")
+def restart(daemon: "Daemon", params: One, peer: Peer) -> Awaitable[MessageInfo]:
+    return _change(daemon, params, peer, edits.restart)
+
+
+@command("message.dismiss")
+def dismiss(daemon: "Daemon", params: One, peer: Peer) -> Awaitable[MessageInfo]:
+    return _change(daemon, params, peer, edits.dismiss)
+
+
+@command("message.reschedule")
+def reschedule(daemon: "Daemon", params: Reschedule, peer: Peer) -> Awaitable[MessageInfo]:
+    if params.delay is None and params.at is None:
+        raise Invalid('give a delay or an instant, which may be "now"')
+    due = due_time(params.delay, params.at, daemon.clock.now())
+    return _change(daemon, params, peer, partial(edits.reschedule, due))
+
+
+@command("message.edit")
+def edit(daemon: "Daemon", params: Rewrite, peer: Peer) -> Awaitable[MessageInfo]:
+    contents: dict[str, bytes | str | None] = {}
+    if len(params.payload):
+        contents["payload"] = checked_payload(params.payload)
+    if params.headers is not None:
+        contents["headers"] = checked_headers(params.headers)
+    if not contents:
+        raise Invalid("give a new payload, new headers, or both")
+    return _change(daemon, params, peer, partial(edits.rewrite, contents))
+
+
+@command("message.cancel_many")
+async def cancel_many(daemon: "Daemon", params: Bulk, peer: Peer) -> Changed:
+    return await _change_many(daemon, params, peer, "scheduled", edits.cancel)
+
+
+@command("message.restart_many")
+async def restart_many(daemon: "Daemon", params: Bulk, peer: Peer) -> Changed:
+    return await _change_many(daemon, params, peer, "failed", edits.restart)
+
+
+@command("message.dismiss_many")
+async def dismiss_many(daemon: "Daemon", params: Bulk, peer: Peer) -> Changed:
+    return await _change_many(daemon, params, peer, "failed", edits.dismiss)
+
+
+def _change(daemon: "Daemon", params: One, peer: Peer, how: edits.Edit) -> Awaitable[MessageInfo]:
+    return daemon.store.write(edits.apply, params.which, peer.user, how)
+
+
+async def _change_many(
+    daemon: "Daemon", params: Bulk, peer: Peer, state: State, how: edits.Edit
+) -> Changed:
+    if params == Bulk():
+        raise Invalid("give a filter, or say all")
+    if params.state not in (None, state):
+        raise Invalid(f"this applies only to {state} messages, not {params.state} ones")
+    wanted = msgspec.structs.replace(params, state=state)
+    store, changed, after = daemon.store, 0, 0
+    # Messages that are sent from now on are not meant.
+    last = await store.read(views.last_id)
+    while after < last:
+        ids = await store.read(views.matching_ids, wanted, after, _CHANGED_A_TRANSACTION)
+        after = ids[-1] if ids else last
+        ids = [ident for ident in ids if ident <= last]
+        changed += await store.write(edits.apply_where_possible, ids, peer.user, how)
+    return Changed(changed)

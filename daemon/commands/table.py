@@ -1,0 +1,72 @@
+"""The one table of commands."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import msgspec
+
+from tidewheel.actors.reading import explain
+from tidewheel.daemon.connection import Cost, Peer, UnknownMethod
+from tidewheel.errors import Invalid, unknown
+
+if TYPE_CHECKING:
+    from tidewheel.daemon.tree import Daemon
+
+Handler = Callable[["Daemon", Any, Peer], Awaitable[object]]
+H = TypeVar("H", bound=Handler)
+
+Id = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
+Span = str | float
+
+
+class Params(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A method's parameters. As it is, it stands for none."""
+
+
+class Named(Params, frozen=True):
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    handle: Handler
+    decoder: msgspec.json.Decoder[Any]
+    cost: Cost
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def command(method: str, cost: Cost = "heavy") -> Callable[[H], H]:
+    """Registers a handler, whose second argument's type says what it takes.
+
+    One that is a plain function and returns the store's future keeps its place in the order of
+    writes, and costs no task.
+    """
+
+    def register(handle: H) -> H:
+        params = list(inspect.signature(handle).parameters.values())[1].annotation
+        COMMANDS[method] = Command(handle, msgspec.json.Decoder(params), cost)
+        return handle
+
+    return register
+
+
+def dispatch(
+    daemon: "Daemon", peer: Peer, method: str, params: msgspec.Raw
+) -> tuple[Cost, Awaitable[object]]:
+    found = COMMANDS.get(method)
+    if found is None:
+        raise UnknownMethod(unknown("method", method, COMMANDS))
+    try:
+        given = found.decoder.decode(
+            b"{}" if len(params) <= 4 and bytes(params) in _NONE else params
+        )
+    except msgspec.DecodeError as error:
+        raise Invalid(explain(error, found.decoder.type)) from None
+    return found.cost, found.handle(daemon, given, peer)
+
+
+_NONE = (b"null", b"[]")

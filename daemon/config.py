@@ -1,0 +1,114 @@
+"""Reads and checks config.toml."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
+
+import msgspec
+import tzlocal
+
+from tidewheel import locate
+from tidewheel.actors.jobs.call import CallJob
+from tidewheel.actors.jobs.definition import Definition
+from tidewheel.actors.jobs.types import check_targets, digest, read_job
+from tidewheel.actors.reading import Reader, as_table, check_name, keys_of
+from tidewheel.actors.settings import Duration, Settings
+from tidewheel.actors.targets.kinds import kinds_in, read_target
+from tidewheel.actors.targets.settings import Target
+from tidewheel.calendar.zones import load_zone
+from tidewheel.errors import Invalid, unknown
+from tidewheel.times import SECOND
+
+Level = Literal["debug", "info", "warning", "error"]
+
+_SECTIONS = ("daemon", "targets", "jobs", "mail")
+_AS_IN_CRON = {"attempts": 1, "rerun": False}
+_SYSTEMD_VARIABLES = ("NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_")
+
+
+def _host_zone() -> ZoneInfo:
+    try:
+        return load_zone(tzlocal.get_localzone_name() or "UTC")
+    except (LookupError, Invalid) as error:
+        raise Invalid(f"the host's time zone is unclear ({error}); set timezone") from None
+
+
+class DaemonSettings(Settings, frozen=True, kw_only=True):
+    state_dir: Path = msgspec.field(default_factory=lambda: Path(locate.default_state_dir()))
+    socket: Path = msgspec.field(default_factory=lambda: Path(locate.default_socket()))
+    socket_group: str | None = None
+    timezone: ZoneInfo = msgspec.field(default_factory=_host_zone)
+    shutdown_grace: Duration = Duration(30 * SECOND)
+    log_level: Level = "info"
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    daemon: DaemonSettings
+    targets: dict[str, Target]
+    # The targets that jobs hold themselves, each named "job:" and the job's name.
+    inline: dict[str, Target]
+    jobs: dict[str, Definition]
+    secret_variables: frozenset[str]
+
+    def environment(self) -> dict[str, str]:
+        """What children start with. They can reach this daemon, but not its secrets."""
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if name not in self.secret_variables and not name.startswith(_SYSTEMD_VARIABLES)
+        }
+        return inherited | {"TIDEWHEEL_SOCKET": str(self.daemon.socket)}
+
+
+def load(path: str | os.PathLike[str]) -> Config:
+    document = locate.read_toml(path)
+    try:
+        return _build(Path(os.path.abspath(path)), document)
+    except Invalid as error:
+        raise Invalid(f"{path}: {error}") from None
+
+
+def _build(path: Path, document: dict[str, object]) -> Config:
+    for section in document.keys() - set(_SECTIONS):
+        raise Invalid(unknown("section", section, _SECTIONS))
+    reader = Reader(path.parent)
+    daemon = reader.read(DaemonSettings, document.get("daemon", {}), "daemon")
+    targets = {
+        check_name("target", name): read_target(reader, table, f"targets.{name}")
+        for name, table in as_table(document.get("targets", {}), "targets").items()
+    }
+    for name, target in targets.items():
+        if target.on_failure is not None and target.on_failure not in targets:
+            problem = unknown("target", target.on_failure, targets)
+            raise Invalid(f"targets.{name}.on_failure: {problem}")
+    inline: dict[str, Target] = {}
+    jobs: dict[str, Definition] = {}
+    for name, table in as_table(document.get("jobs", {}), "jobs").items():
+        table = as_table(table, f"jobs.{name}")
+        if table.get("type", "call") == "call" and kinds_in(table):
+            jobs[name], own = _with_inline_target(reader, name, table, daemon.timezone)
+            inline[f"job:{name}"] = own
+            check_targets(jobs[name], {*targets, f"job:{name}"})
+        else:
+            jobs[name] = read_job(reader, name, table, "file", daemon.timezone)
+            check_targets(jobs[name], targets)
+    return Config(path, daemon, targets, inline, jobs, frozenset(reader.secret_variables))
+
+
+def _with_inline_target(
+    reader: Reader, name: str, table: dict[str, Any], zone: ZoneInfo
+) -> tuple[Definition, Target]:
+    if "targets" in table:
+        raise Invalid(f"jobs.{name}: give either targets or {kinds_in(table)[0]}, not both")
+    job_keys = {"type", *keys_of(CallJob)}
+    own = {key: value for key, value in table.items() if key not in job_keys}
+    target = read_target(reader, _AS_IN_CRON | own, f"jobs.{name}", beside=job_keys)
+    rest = {key: value for key, value in table.items() if key in job_keys}
+    definition = read_job(reader, name, rest | {"targets": [f"job:{name}"]}, "file", zone)
+    written = rest | {target.kind: target.describe()}
+    return dataclasses.replace(definition, written=written, digest=digest(table)), target

@@ -1,0 +1,59 @@
+"""`tidewheel serve`: runs the daemon until a signal ends it."""
+
+import gc
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+
+import anyio
+import structlog
+
+from tidewheel.actors.clock import Clock
+from tidewheel.daemon import systemd
+from tidewheel.daemon.config import Config
+from tidewheel.daemon.logs import logging_to_stdout
+from tidewheel.daemon.tree import Daemon, running
+from tidewheel.errors import TidewheelError
+
+log = structlog.get_logger()
+
+_DESCRIPTORS = 65_536
+
+
+def serve(config: Config) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
+    # SQLite's thread gives up the GIL at every row, and by default waits 5 ms to get it back.
+    sys.setswitchinterval(0.0005)
+    with logging_to_stdout(config.daemon.log_level):
+        anyio.run(_serve, config, backend_options={"use_uvloop": True})
+
+
+async def _serve(config: Config) -> None:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        async with running(config, Clock()) as daemon, anyio.create_task_group() as group:
+            gc.freeze()  # A full collection of all that was imported would make messages late.
+            log.info("daemon.ready", pid=os.getpid(), socket=str(config.daemon.socket))
+            systemd.notify("READY=1")
+
+            async def stop() -> None:
+                log.info("daemon.stopping")
+                systemd.notify("STOPPING=1")
+                await daemon.drain()
+                group.cancel_scope.cancel()
+
+            async for number in signals:
+                if number == signal.SIGHUP:
+                    group.start_soon(_reload, daemon)
+                elif daemon.stopping:  # A second signal skips the grace period.
+                    group.cancel_scope.cancel()
+                else:
+                    group.start_soon(stop)
+    log.info("daemon.stopped")
+
+
+async def _reload(daemon: Daemon) -> None:
+    with suppress(TidewheelError):  # It has been logged, and the old config stays.
+        await daemon.reload("SIGHUP")

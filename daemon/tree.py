@@ -1,0 +1,151 @@
+"""The whole daemon: its actors, in the order that they start."""
+
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+import anyio
+import structlog
+
+from tidewheel.actors.calls import Call, Outcome
+from tidewheel.actors.clock import Clock
+from tidewheel.actors.guardian import KILL_AFTER, Guardian
+from tidewheel.actors.jobs import work
+from tidewheel.actors.jobs.scheduler import Roster, Scheduler
+from tidewheel.actors.queue import Queue
+from tidewheel.actors.store.actor import Store
+from tidewheel.actors.store.transaction import Changes
+from tidewheel.actors.supervisor import Supervisor
+from tidewheel.actors.targets.runner import Site
+from tidewheel.actors.targets.settings import Target
+from tidewheel.actors.timers import Timers
+from tidewheel.daemon import commands, premises, systemd
+from tidewheel.daemon.chronicle import Chronicle
+from tidewheel.daemon.config import Config, load
+from tidewheel.daemon.control import Control, user_name
+from tidewheel.daemon.proving import prove
+from tidewheel.daemon.waiting import Waiters
+from tidewheel.errors import Invalid, Stopping
+from tidewheel.times import SECOND
+from tidewheel.wire import Progress
+
+log = structlog.get_logger()
+
+_NEED_A_RESTART = ("state_dir", "socket", "socket_group", "log_level")
+_LAST_CALLS = 2 * KILL_AFTER + 1
+
+
+class Daemon:
+    def __init__(self, config: Config, clock: Clock, listener: socket.socket) -> None:
+        self.config = config
+        self.clock = clock
+        self.started = clock.now()
+        self.stopping = False
+        self.message_waiters = Waiters()
+        self.run_waiters = Waiters()
+        self.progress: dict[int, Progress] = {}
+        self.chronicle = Chronicle(clock)
+        self._reloading = anyio.Lock()
+
+        state, author = config.daemon.state_dir, user_name(config.path.stat().st_uid)
+        self.guardian = Guardian(state / "guardian.lock")
+        self.store = Store(state / "tidewheel.db", clock)
+        self.timers = Timers(clock)
+        self.queue = Queue(self.store, self.timers, _targets(config), self._site(config))
+        self.scheduler = Scheduler(self.store, self.timers, _roster(config, author))
+        self.control = Control(listener, partial(commands.dispatch, self))
+        self.supervisor = Supervisor(
+            [self.guardian, self.store, self.timers, self.queue, self.scheduler, self.control]
+        )
+        self.store.on_commit += [self.chronicle.heard, self._release_waiters]
+
+    async def reload(self, who: str) -> None:
+        """Apply the config file as it now is, or raise and keep the old one."""
+        async with self._reloading:
+            if self.stopping:
+                raise Stopping("the daemon is stopping")
+            systemd.notify("RELOADING=1", f"MONOTONIC_USEC={self.clock.monotonic()}")
+            try:
+                config = await self._read_again(who)
+                await self.queue.configure(_targets(config), self._site(config))
+                self.config = config
+                await self.scheduler.configure(_roster(config, who))
+            except Invalid as error:
+                log.error("config.refused", by=who, error=str(error))
+                raise
+            finally:
+                systemd.notify("READY=1")
+            log.info("config.reloaded", by=who, targets=len(config.targets), jobs=len(config.jobs))
+
+    async def drain(self) -> None:
+        """Start nothing more, and give what is running the grace period to end."""
+        self.stopping, self.scheduler.firing = True, False
+        with anyio.move_on_after(self.config.daemon.shutdown_grace / SECOND):
+            # The daemon's own work resumes where it left off, so it need not be waited for.
+            await self.queue.hand_back(built_in_only=True)
+            await self.queue.drain()
+
+    async def hand_back(self) -> None:
+        with anyio.move_on_after(_LAST_CALLS):
+            await self.queue.hand_back()
+            await self.queue.drain()
+
+    async def _read_again(self, who: str) -> Config:
+        config = await anyio.to_thread.run_sync(load, self.config.path)
+        for key in _NEED_A_RESTART:
+            if getattr(config.daemon, key) != getattr(self.config.daemon, key):
+                raise Invalid(f"{config.path}: daemon.{key} changed, which needs a restart")
+        await prove(config, self.guardian)
+        self.scheduler.check(_roster(config, who))
+        return config
+
+    def _site(self, config: Config) -> Site:
+        return Site(
+            config.path.parent,
+            config.environment(),
+            self.guardian,
+            identity=lambda: self.store.identity,
+            built_ins=dict.fromkeys(work.TARGETS, self._work),
+        )
+
+    async def _work(self, call: Call) -> Outcome:
+        run = call.run or 0
+        context = work.Work(
+            name=call.job or "",
+            dry_run=call.payload is not None,
+            folder=self.config.path.parent,
+            store=self.store,
+            queue=self.queue,
+            scheduler=self.scheduler,
+            on_progress=partial(self.progress.__setitem__, run),
+        )
+        try:
+            return await work.perform(call, context)
+        finally:
+            self.progress.pop(run, None)
+
+    def _release_waiters(self, changes: Changes) -> None:
+        if self.message_waiters:
+            self.message_waiters.ended(c.id for ending in changes.endings for c in ending.calls)
+        self.run_waiters.ended(changes.runs_ended)
+
+
+@asynccontextmanager
+async def running(config: Config, clock: Clock) -> AsyncIterator[Daemon]:
+    """A daemon that is serving. On the way out, it hands back whatever is still running."""
+    with premises.occupy(config.daemon) as listener:
+        daemon = Daemon(config, clock, listener)
+        async with daemon.supervisor.running():
+            daemon.queue.open()
+            yield daemon
+            await daemon.hand_back()
+        daemon.chronicle.summarise()
+
+
+def _targets(config: Config) -> dict[str, Target]:
+    return config.targets | config.inline | work.TARGETS
+
+
+def _roster(config: Config, author: str) -> Roster:
+    return Roster(config.jobs, config.targets, config.daemon.timezone, author)

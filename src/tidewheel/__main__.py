@@ -1,0 +1,3 @@
+from tidewheel.daemon.cli import main
+
+main()
