@@ -4,45 +4,23 @@ import dataclasses
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from zoneinfo import ZoneInfo
 
-import msgspec
-import tzlocal
-
 from tidewheel import locate
+from tidewheel.actors.housekeeping.standard import standard_jobs
 from tidewheel.actors.jobs.call import CallJob
 from tidewheel.actors.jobs.definition import Definition
 from tidewheel.actors.jobs.types import check_targets, digest, read_job
 from tidewheel.actors.reading import Reader, as_table, check_name, keys_of
-from tidewheel.actors.settings import Duration, Settings
 from tidewheel.actors.targets.kinds import kinds_in, read_target
 from tidewheel.actors.targets.settings import Target
-from tidewheel.calendar.zones import load_zone
+from tidewheel.daemon.settings import DaemonSettings
 from tidewheel.errors import Invalid, unknown
-from tidewheel.times import SECOND
-
-Level = Literal["debug", "info", "warning", "error"]
 
 _SECTIONS = ("daemon", "targets", "jobs", "mail")
 _AS_IN_CRON = {"attempts": 1, "rerun": False}
 _SYSTEMD_VARIABLES = ("NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_")
-
-
-def _host_zone() -> ZoneInfo:
-    try:
-        return load_zone(tzlocal.get_localzone_name() or "UTC")
-    except (LookupError, Invalid) as error:
-        raise Invalid(f"the host's time zone is unclear ({error}); set timezone") from None
-
-
-class DaemonSettings(Settings, frozen=True, kw_only=True):
-    state_dir: Path = msgspec.field(default_factory=lambda: Path(locate.default_state_dir()))
-    socket: Path = msgspec.field(default_factory=lambda: Path(locate.default_socket()))
-    socket_group: str | None = None
-    timezone: ZoneInfo = msgspec.field(default_factory=_host_zone)
-    shutdown_grace: Duration = Duration(30 * SECOND)
-    log_level: Level = "info"
 
 
 @dataclass(frozen=True)
@@ -87,9 +65,11 @@ def _build(path: Path, document: dict[str, object]) -> Config:
             problem = unknown("target", target.on_failure, targets)
             raise Invalid(f"targets.{name}.on_failure: {problem}")
     inline: dict[str, Target] = {}
-    jobs: dict[str, Definition] = {}
+    jobs = standard_jobs(daemon.timezone)
     for name, table in as_table(document.get("jobs", {}), "jobs").items():
         table = as_table(table, f"jobs.{name}")
+        if name in jobs:
+            raise Invalid(f"jobs.{name}: that is a standard job, which takes no settings")
         if table.get("type", "call") == "call" and kinds_in(table):
             jobs[name], own = _with_inline_target(reader, name, table, daemon.timezone)
             inline[f"job:{name}"] = own

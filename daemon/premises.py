@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tidewheel.daemon import systemd
-from tidewheel.daemon.config import DaemonSettings
+from tidewheel.daemon.settings import DaemonSettings
 from tidewheel.errors import Conflict, Invalid
 
 _LONGEST_PATH = 107

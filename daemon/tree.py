@@ -21,10 +21,11 @@ from tidewheel.actors.targets.runner import Site
 from tidewheel.actors.targets.settings import Target
 from tidewheel.actors.timers import Timers
 from tidewheel.daemon import commands, premises, systemd
-from tidewheel.daemon.chronicle import Chronicle
 from tidewheel.daemon.config import Config, load
 from tidewheel.daemon.control import Control, user_name
 from tidewheel.daemon.proving import prove
+from tidewheel.daemon.settings import NEED_A_RESTART
+from tidewheel.daemon.telemetry import Telemetry
 from tidewheel.daemon.waiting import Waiters
 from tidewheel.errors import Invalid, Stopping
 from tidewheel.times import SECOND
@@ -32,7 +33,6 @@ from tidewheel.wire import Progress
 
 log = structlog.get_logger()
 
-_NEED_A_RESTART = ("state_dir", "socket", "socket_group", "log_level")
 _LAST_CALLS = 2 * KILL_AFTER + 1
 
 
@@ -45,7 +45,6 @@ class Daemon:
         self.message_waiters = Waiters()
         self.run_waiters = Waiters()
         self.progress: dict[int, Progress] = {}
-        self.chronicle = Chronicle(clock)
         self._reloading = anyio.Lock()
 
         state, author = config.daemon.state_dir, user_name(config.path.stat().st_uid)
@@ -58,7 +57,8 @@ class Daemon:
         self.supervisor = Supervisor(
             [self.guardian, self.store, self.timers, self.queue, self.scheduler, self.control]
         )
-        self.store.on_commit += [self.chronicle.heard, self._release_waiters]
+        self.store.on_commit.append(self._release_waiters)
+        self.telemetry = Telemetry(self)
 
     async def reload(self, who: str) -> None:
         """Apply the config file as it now is, or raise and keep the old one."""
@@ -93,7 +93,7 @@ class Daemon:
 
     async def _read_again(self, who: str) -> Config:
         config = await anyio.to_thread.run_sync(load, self.config.path)
-        for key in _NEED_A_RESTART:
+        for key in NEED_A_RESTART:
             if getattr(config.daemon, key) != getattr(self.config.daemon, key):
                 raise Invalid(f"{config.path}: daemon.{key} changed, which needs a restart")
         await prove(config, self.guardian)
@@ -140,7 +140,7 @@ async def running(config: Config, clock: Clock) -> AsyncIterator[Daemon]:
             daemon.queue.open()
             yield daemon
             await daemon.hand_back()
-        daemon.chronicle.summarise()
+        daemon.telemetry.close()
 
 
 def _targets(config: Config) -> dict[str, Target]:

@@ -1,9 +1,11 @@
+import asyncio
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
 import pytest
+import structlog
 import uvloop
 from hypothesis import settings
 
@@ -11,6 +13,20 @@ from tests.rig import Rig
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+structlog.configure(
+    processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer()]
+)
+
+PATIENCE = int(os.environ.get("TIDEWHEEL_TEST_PATIENCE", 100))
+
+
+def cancel_the_test():
+    """Unlike pytest-timeout's signal, this shows which await the test hung on."""
+    for task in asyncio.all_tasks():
+        if task.get_coro().__name__.startswith("test_"):
+            task.cancel()
 
 
 def pytest_asyncio_loop_factories(config, item):
@@ -23,7 +39,9 @@ async def rig():
     with tempfile.TemporaryDirectory(prefix="tidewheel-") as folder:
         rig = Rig(Path(folder))
         await rig.open()
+        alarm = asyncio.get_running_loop().call_later(PATIENCE, cancel_the_test)
         yield rig
+        alarm.cancel()
         await rig.close()
 
 

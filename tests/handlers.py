@@ -61,7 +61,10 @@ async def echo(message):
 
 async def note(message):
     with open("ledger", "a") as ledger:
-        print(json.dumps([message.id, message.payload, message.due.timestamp(), time.time()]), file=ledger)
+        print(
+            json.dumps([message.id, message.payload, message.due.timestamp(), time.time()]),
+            file=ledger,
+        )
 
 
 def environment(message):

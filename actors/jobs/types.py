@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
+from tidewheel.actors.greetings.settings import Greeting
 from tidewheel.actors.jobs.call import CallJob
 from tidewheel.actors.jobs.definition import Definition, Job, Source
 from tidewheel.actors.reading import Reader, check_name, without_secrets
@@ -15,6 +16,7 @@ from tidewheel.errors import Invalid, unknown
 # Each type, with the function that does its work if the daemon does that itself.
 TYPES: dict[type[Job], str | None] = {
     CallJob: None,
+    Greeting: None,
 }
 _BY_NAME = {str(kind.__struct_config__.tag): kind for kind in TYPES}
 

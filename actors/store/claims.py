@@ -111,9 +111,11 @@ def _record_failure(tx: Transaction, call: Call, outcome: Outcome) -> None:
         end(tx, "running", Ending([call], "cancelled", None, outcome.error, outcome.output))
     elif failure:
         end(tx, "running", Ending([call], "failed", None, outcome.error, outcome.output, failure))
+    elif lost:
+        _retry(tx, call, outcome, call.due)
     else:
         delay = target.delay_after(used) if outcome.retry_after is None else outcome.retry_after
-        _retry(tx, call, outcome, call.due if lost else tx.now + delay)
+        _retry(tx, call, outcome, tx.now + delay)
 
 
 def _retry(tx: Transaction, call: Call, outcome: Outcome, due: int) -> None:

@@ -4,7 +4,6 @@ import secrets
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
-from importlib import resources
 from pathlib import Path
 from typing import TypeVar
 
@@ -87,8 +86,9 @@ def open_writer(path: Path, now: int) -> sqlite3.Connection:
 
 
 def _migrations() -> list[str]:
-    folder = resources.files(__package__).joinpath("migrations")
-    return [file.read_text("utf-8") for file in sorted(folder.iterdir(), key=lambda f: f.name)]
+    """Each numbered folder is one migration, and its files are applied in one transaction."""
+    folders = sorted(Path(__file__).with_name("migrations").glob("[0-9]*"))
+    return ["\n".join(f.read_text("utf-8") for f in sorted(d.glob("*.sql"))) for d in folders]
 
 
 def _version(path: Path, newest: int) -> int:

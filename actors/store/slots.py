@@ -20,6 +20,8 @@ _PUNCTUAL = MINUTE
 
 def fire(tx: Transaction, due: list[Definition], awake_since: int) -> dict[str, int | None]:
     """Deal with every slot of these jobs that has come. Returns when each fires next."""
+    if tx.db.execute("SELECT copied FROM identity").fetchone()[0]:
+        return {}  # A restored backup is held, and resuming it sets every alarm again.
     return {definition.name: _fire(tx, definition, awake_since) for definition in due}
 
 

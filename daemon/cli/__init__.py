@@ -18,7 +18,15 @@ _MODULES = {
     "message": "messages",
     "target": "targets",
     "job": "jobs",
+    "recipients": "recipients",
+    "greeting": "greetings",
+    "tables": "tables",
     "when": "calendar",
+    "logs": "logs",
+    "top": "top",
+    "metrics": "service",
+    "backup": "service",
+    "resume": "service",
 }
 
 

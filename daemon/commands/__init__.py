@@ -1,6 +1,11 @@
-"""The methods of the control socket. Importing a module here adds its own to the table."""
+"""The methods of the control socket. Each module here adds its own to the table."""
 
-from tidewheel.daemon.commands import daemon, jobs, messages, sending, targets
+from importlib import import_module
+from pkgutil import iter_modules
+
 from tidewheel.daemon.commands.table import dispatch
 
-__all__ = ["daemon", "dispatch", "jobs", "messages", "sending", "targets"]
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
+
+__all__ = ["dispatch"]

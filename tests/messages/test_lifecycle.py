@@ -50,7 +50,13 @@ async def test_a_message_starts_at_its_time_and_not_a_microsecond_before(rig):
 async def test_due_messages_start_by_priority_and_then_by_due_time(rig):
     async with rig.on_clock(ManualClock(), CONFIG):
         await rig.client.pause("note")
-        for name, priority, delay in [("d", 0, 1), ("c", 5, 3), ("b", 5, 2), ("a", 9, 4), ("z", 9, 99)]:
+        for name, priority, delay in [
+            ("d", 0, 1),
+            ("c", 5, 3),
+            ("b", 5, 2),
+            ("a", 9, 4),
+            ("z", 9, 99),
+        ]:
             await rig.client.send("note", name, priority=priority, delay=delay)
         await rig.advance("10s")
         assert noted(rig) == []
@@ -64,18 +70,29 @@ async def test_retries_back_off_until_the_attempts_are_used_and_a_restart_renews
         sent = await rig.client.send("act", {"raise": "no"})
         await rig.advance("1h")
         failed = await rig.client.show(sent.id)
-        assert (failed.state, failed.failure, failed.error) == ("failed", "exhausted", "ValueError: no")
+        assert (failed.state, failed.failure, failed.error) == (
+            "failed",
+            "exhausted",
+            "ValueError: no",
+        )
         assert "handlers.py" in failed.output
         first, second, third = (entry.started for entry in failed.audit[1:])
         assert 10 <= (second - first).total_seconds() <= 12.5
         assert 20 <= (third - second).total_seconds() <= 25
-        assert noted(rig) == [{"id": sent.id, "target": "act", "job": None, "error": "ValueError: no"}]
+        assert noted(rig) == [
+            {"id": sent.id, "target": "act", "job": None, "error": "ValueError: no"}
+        ]
 
         await rig.client.restart(sent.id)
         await rig.advance("1h")
         again = await rig.client.show(sent.id)
         assert again.attempts == 6
-        assert events(again) == ["sent", *["attempt failed"] * 3, "restarted", *["attempt failed"] * 3]
+        assert events(again) == [
+            "sent",
+            *["attempt failed"] * 3,
+            "restarted",
+            *["attempt failed"] * 3,
+        ]
         assert (await rig.client.dismiss(sent.id)).state == "cancelled"
         kept, counted = await rig.counted()
         assert kept == counted
@@ -125,7 +142,9 @@ async def test_a_rate_limit_spaces_starts_and_holds_up_no_other_target(rig):
         ids = (await rig.client.send_many([{"target": "slow"}] * 5)).ids
         assert (await rig.result("act")).state == "done"
         await rig.advance("10s")
-        starts = [message.started.timestamp() % 60 for message in (await rig.client.wait(ids)).messages]
+        starts = [
+            message.started.timestamp() % 60 for message in (await rig.client.wait(ids)).messages
+        ]
         assert starts == pytest.approx([0, 0.5, 1, 1.5, 2], abs=0.001)
 
 

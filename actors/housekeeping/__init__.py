@@ -1,0 +1,1 @@
+"""The jobs with which the daemon looks after its own messages."""
