@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from importlib.util import find_spec
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import anyio
 import structlog
@@ -12,6 +12,7 @@ from tidewheel.actors.archival.backend import Backend
 from tidewheel.actors.archival.checks import PASSED
 from tidewheel.actors.archival.restoring import key_parts, shown
 from tidewheel.actors.archival.results import Audit, Context, Plan, Released, Restored, Staying
+from tidewheel.actors.archival.selection import STAYING
 from tidewheel.actors.archival.settings import ArchiveTables
 from tidewheel.actors.archival.sqlite.backend import open_sqlite
 from tidewheel.actors.archival.survey import count_rows, survey
@@ -21,11 +22,23 @@ from tidewheel.actors.jobs.definition import Progress, Report
 from tidewheel.errors import Invalid, NotFound
 from tidewheel.times import SECOND, format_instant
 
-__all__ = ["Context", "archive", "plan", "release", "restore", "verify"]
+if TYPE_CHECKING:
+    from tidewheel.actors.jobs.work import Work
+
+__all__ = ["Context", "archive", "perform", "plan", "release", "restore", "verify"]
 
 _MOST_PROBLEMS = 50
 
 log = structlog.get_logger()
+
+
+async def perform(job: ArchiveTables, work: "Work") -> Report:
+    """One run of the job."""
+    store = work.store
+    context = Context(
+        job=work.name, folder=work.folder, own_database=store.path, now=store.clock.now()
+    )
+    return await archive(job, context, work.on_progress)
 
 
 async def archive(
@@ -94,9 +107,7 @@ async def verify(job: ArchiveTables, context: Context) -> Audit:
 async def restore(job: ArchiveTables, context: Context, key: str | Sequence[str]) -> Restored:
     """Put a family back. Later runs leave it alone until it is released."""
     async with await _open(job, context, writing=True) as backend:
-        restored = await backend.restore(key_parts(backend.selection.family, key))
-    log.info("archival.restored", job=context.job, rows=sum(restored.rows.values()))
-    return restored
+        return await backend.restore(key_parts(backend.selection.family, key))
 
 
 async def release(job: ArchiveTables, context: Context, key: str | Sequence[str]) -> Released:
@@ -105,7 +116,6 @@ async def release(job: ArchiveTables, context: Context, key: str | Sequence[str]
         parts = key_parts(backend.selection.family, key)
         if not await backend.release(parts):
             raise NotFound(f"no restored family of {job.table!r} has the key {shown(parts)}")
-    log.info("archival.released", job=context.job)
     return Released(key=parts)
 
 
@@ -130,6 +140,8 @@ def _open_postgres(
 
 def _report(outcome: Outcome, sweep: Sweep, staying: list[Staying]) -> Report:
     notes = [f"{_families(each.families)} stayed: {each.reason}" for each in staying]
+    # A family that someone restored is where they want it: worth a note, but not a warning.
+    intended = sum(each.reason == STAYING["restored"] for each in staying)
     if sweep.strays:
         notes.append(_strays(sweep.strays))
     reasons = [outcome.error] if outcome.error else list(outcome.abandoned)
@@ -137,7 +149,7 @@ def _report(outcome: Outcome, sweep: Sweep, staying: list[Staying]) -> Report:
         reasons.append("max_run_time is up")
     if reasons:
         notes.insert(0, f"{_families(sweep.remaining)} left for the next run: {'; '.join(reasons)}")
-    status: Literal["green", "yellow", "red"] = "yellow" if notes else "green"
+    status: Literal["green", "yellow", "red"] = "yellow" if len(notes) > intended else "green"
     waves = "1 wave" if outcome.waves == 1 else f"{outcome.waves:,} waves"
     moved = f"moved {outcome.rows:,} rows of {_families(sweep.families)} in {waves}"
     return Report(

@@ -76,7 +76,7 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
     steps: list[dict[str, Any]]  # flat, and bounded in number
     abandoned: list[str]  # the distinct reasons for which tasks ran out of attempts
     out_of_time: bool
-    error: str  # what stopped the run, if anything did
+    error: str  # what stopped the run, or made a task fail outright to its last attempt
 
 
 async def run_waves(work: Work[Task, Result], limits: Limits, *, job: str) -> Outcome:
@@ -106,19 +106,20 @@ class _Supervisor(Generic[Task, Result]):
         self._returned: deque[_Child[Task, Result]] = deque()
         self._rows = self._waves = self._fruitless = self._step_count = 0
         self._abandoned: list[str] = []
+        self._error = ""
         self._first_steps: list[dict[str, Any]] = []
         self._last_steps: deque[dict[str, Any]] = deque(maxlen=_STEPS_KEPT)
 
     async def run(self) -> Outcome:
-        error, out_of_time = "", False
+        out_of_time = False
         try:
             while children := await self._next_wave():
                 if out_of_time := anyio.current_time() >= self._end:
                     break
                 await self._wave(children)
         except Exception as cause:
-            error = describe(cause)[:_LONGEST_TEXT]
-            self._log.error("archival.stopped", error=error)
+            self._error = describe(cause)[:_LONGEST_TEXT]
+            self._log.error("archival.stopped", error=self._error)
         omitted = self._step_count - len(self._first_steps) - len(self._last_steps)
         gap = [{"step": "omitted", "count": omitted}] if omitted else []
         return Outcome(
@@ -127,7 +128,7 @@ class _Supervisor(Generic[Task, Result]):
             steps=[*self._first_steps, *gap, *self._last_steps],
             abandoned=self._abandoned,
             out_of_time=out_of_time,
-            error=error,
+            error=self._error,
         )
 
     async def _next_wave(self) -> list[_Child[Task, Result]]:
@@ -213,6 +214,8 @@ class _Supervisor(Generic[Task, Result]):
             failures = child.failures + bool(problem)
             if failures < self._limits.attempts:
                 self._returned.append(_Child(verdict.rest, failures))
+            elif child.error:
+                self._error = problem
             elif problem not in self._abandoned and len(self._abandoned) < 5:
                 self._abandoned.append(problem)
         return problem

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
+from tidewheel.actors.archival.settings import ArchiveTables
 from tidewheel.actors.greetings.settings import Greeting
 from tidewheel.actors.jobs.call import CallJob
 from tidewheel.actors.jobs.definition import Definition, Job, Source
@@ -16,6 +17,7 @@ from tidewheel.errors import Invalid, unknown
 # Each type, with the function that does its work if the daemon does that itself.
 TYPES: dict[type[Job], str | None] = {
     CallJob: None,
+    ArchiveTables: "tidewheel.actors.archival.tables:perform",
     Greeting: None,
 }
 _BY_NAME = {str(kind.__struct_config__.tag): kind for kind in TYPES}
@@ -34,7 +36,10 @@ def read_job(
     job = reader.read(kind, settings, where)
     if job.timezone is None:
         job = msgspec.structs.replace(job, timezone=zone)
-    return Definition(name, job, source, without_secrets(kind, table), digest(table))
+    written = without_secrets(kind, table)
+    if isinstance(job, ArchiveTables):
+        written["source"] = job.describe_source()
+    return Definition(name, job, source, written, digest(table))
 
 
 def digest(table: dict[str, Any]) -> str:

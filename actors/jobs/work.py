@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
+import anyio
 import msgspec
 
 from tidewheel.actors.calls import Call, Outcome
@@ -40,5 +42,11 @@ async def perform(call: Call, work: Work) -> Outcome:
     job = work.scheduler.find(work.name).job
     if call.target != f"@{job.type}":
         return Outcome([call], "refused", error=f"the job's type has changed to {job.type}")
-    report: Report = await resolve_name(TYPES[type(job)] or "")(job, work)
+    function = await load(TYPES[type(job)] or "")
+    report: Report = await function(job, work)
     return Outcome([call], "done", msgspec.json.encode(report))
+
+
+async def load(name: str) -> Any:
+    """The object named "module:attribute". An import on the event loop would make timers late."""
+    return await anyio.to_thread.run_sync(resolve_name, name)

@@ -1,58 +1,59 @@
-"""An archiver in a process of its own, for the tests that kill it or starve it of disk."""
+"""A real daemon with an archival job, for the tests that drive it, kill it or starve it of disk."""
 
-import asyncio
 import json
 import resource
-import sys
-from contextlib import asynccontextmanager, suppress
-from pathlib import Path
+from contextlib import asynccontextmanager
 
-import msgspec
-import structlog
-import uvloop
+from tests.archival.databases import CUTOFF
 
-from tests.archival.databases import Database
-from tidewheel.actors.archival.tables import archive
+JOB = "old-cases"
+
+
+def job_table(db, **changes):
+    """`db.job()` as TOML. A setting that is None is left out."""
+    settings = {
+        "type": "archive-tables",
+        "source": db.source,
+        "into": "archive" if db.kind == "postgres" else str(db.folder / "archive"),
+        "table": "work",
+        "date_column": "resolved_at",
+        "before": CUTOFF,
+        "where": "status = 'Resolved'",
+        "max_lock": "30s",
+    } | changes
+    lines = (f"{key} = {json.dumps(value)}" for key, value in settings.items() if value is not None)
+    children = """children = [
+        { table = "history", column = "work_id" },
+        { table = "notes", column = "history_id", parent = "history" },
+    ]"""
+    return "\n".join([f"[jobs.{JOB}]", *lines, children, ""])
 
 
 class Archiver:
-    def __init__(self, process):
-        self._process = process
+    def __init__(self, client, run):
+        self._client = client
+        self.run = run
 
     async def moved_some(self):
-        """Wait until another batch has moved, or the run has ended."""
-        await self._process.stdout.readline()
+        """Wait until a batch has moved, or the run has ended."""
+        while True:
+            run = await self._client.wait_run(self.run, timeout=0.005)
+            if run.progress or run.ended:
+                return run
 
     async def report(self):
-        output, _ = await self._process.communicate()
-        return json.loads(output.splitlines()[-1])
+        return await self._client.wait_run(self.run)
 
 
 @asynccontextmanager
-async def archiver(db, *, largest_file=resource.RLIM_INFINITY, **settings):
-    """Start a run of `db.job(**settings)`. Leaving the block kills it with SIGKILL."""
-    order = json.dumps([str(db.folder), db.source, largest_file, settings])
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "tests.archival.archiver", order),
-        stdout=asyncio.subprocess.PIPE,
-        cwd=Path(__file__).parents[2],
-    )
+async def archiver(rig, db, *, largest_file=None, **settings):
+    """Start a daemon, and a run unless it resumes one. Leaving the block kills it with SIGKILL."""
+    served = await rig.serve(job_table(db, **settings))
     try:
-        yield Archiver(process)
+        if largest_file:
+            resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, (largest_file,) * 2)
+        resumed = (await rig.client.show_job(JOB)).running
+        yield Archiver(rig.client, resumed[0] if resumed else (await rig.client.run_job(JOB)).id)
     finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.communicate()
-
-
-def main():
-    folder, source, largest_file, settings = json.loads(sys.argv[1])
-    resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
-    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
-    db = Database(Path(folder), source)
-    report = uvloop.run(archive(db.job(**settings), db.context, lambda _: print(flush=True)))
-    print(msgspec.json.encode(report).decode())
-
-
-if __name__ == "__main__":
-    main()
+        await rig.client.close()
+        await served.kill()

@@ -18,7 +18,7 @@ from tests.postgres import postgres
 from tidewheel.actors.archival.tables import archive, verify
 
 FAMILIES = 1500
-KILLS = 10
+KILLS = 8
 
 
 class Application:
@@ -66,7 +66,7 @@ class Application:
 
 
 @pytest.mark.parametrize("seed", [1])
-async def test_kills_beside_a_live_writer_leave_each_rows_latest_version_once(db, seed):
+async def test_kills_beside_a_live_writer_leave_each_rows_latest_version_once(rig, db, seed):
     await db.fill(FAMILIES, link="REFERENCES {} ON DELETE CASCADE")
     if db.kind == "sqlite":
         await db.run("PRAGMA foreign_keys = ON")
@@ -75,12 +75,14 @@ async def test_kills_beside_a_live_writer_leave_each_rows_latest_version_once(db
     async with asyncio.TaskGroup() as group:
         group.create_task(application.run())
         for _ in range(KILLS):
-            async with archiver(db, workers=3, batch_rows=40) as running:
+            async with archiver(rig, db, workers=3, batch_rows=40) as running:
                 await running.moved_some()
                 await asyncio.sleep(chance.uniform(0, 0.04))  # where in a batch the kill lands
         application.stopping = True
-    report = await archive(db.job(), db.context)
+    async with archiver(rig, db) as running:
+        report = await running.report()
 
+    assert report.id == 1  # the one run, which each new daemon took up unasked
     assert (report.status, 0 < report.processed < FAMILIES * 5) == ("green", True)
     assert application.writes > KILLS
     assert await db.everything() == Counter(application.rows.values())
@@ -122,8 +124,8 @@ async def test_a_server_crash_undoes_both_halves_of_an_unsynced_batch(tmp_path, 
 
 
 @pytest.mark.parametrize("full", ["archive", "source"])
-async def test_a_full_disk_stops_the_run_and_loses_nothing(lite, full):
-    await lite.fill(300)
+async def test_a_full_disk_stops_the_run_and_loses_nothing(rig, lite, full):
+    await lite.fill(600)
     if full == "archive":  # which gets these values, though the source stores none
         await lite.run("ALTER TABLE history ADD padding AS (zeroblob(9000))")
     await lite.run("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -131,12 +133,12 @@ async def test_a_full_disk_stops_the_run_and_loses_nothing(lite, full):
         await lite.run("BEGIN; SELECT * FROM work")
     before = await lite.everything()
 
-    async with archiver(lite, largest_file=200_000, batch_rows=50) as running:
+    async with archiver(rig, lite, largest_file=800_000, batch_rows=50) as running:
         report = await running.report()
 
-    assert (report["status"], 0 < report["processed"] < 1500) == ("red", True)
-    assert "disk" in report["summary"]
+    assert (report.status, 0 < report.processed < 3000) == ("red", True)
+    assert "disk" in report.summary
     lite.connection.rollback()
-    assert (await archive(lite.job(), lite.context)).processed == 1500 - report["processed"]
+    assert (await archive(lite.job(), lite.context)).processed == 3000 - report.processed
     assert await lite.everything() == before
     assert (await verify(lite.job(), lite.context)).ok

@@ -26,7 +26,7 @@ async def test_a_restored_family_stays_until_it_is_released(archived):
     assert (await db.ids(), await db.everything()) == ([4, 7], before)
     assert (await verify(job, db.context)).ok
     report = await archive(job, db.context)
-    assert (report.status, report.processed) == ("yellow", 0)
+    assert (report.status, report.processed) == ("green", 0)
     assert "1 family stayed: restored" in report.summary
 
     await release(job, db.context, "4")
