@@ -1,0 +1,1 @@
+"""The alternatives. Each syncs to disk before it acknowledges, as Tidewheel does."""

@@ -1,0 +1,79 @@
+"""One row of the table: what it measures on each side, and how the figures are printed."""
+
+import gc
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+import uvloop
+
+# A side takes the scale, and gives one figure or several under their names.
+Side = Callable[[float], Coroutine[Any, Any, float | dict[str, float]]]
+
+HEADER = """\
+| Row | Workload | Tidewheel | Best peer | Ratio | Must | Aim | Reaches | Other peers |
+|---|---|---|---|---|---|---|---|---|"""
+
+
+@dataclass(frozen=True)
+class Row:
+    """A unit that ends in "/s" is better when higher; any other, when lower.
+
+    `must` and `aim` bound the ratio to the best peer or, if `absolute`, the figure itself.
+    """
+
+    name: str
+    workload: str
+    ours: Side
+    peers: Mapping[str, Side] = field(default_factory=dict)
+    must: float | None = None
+    aim: float | None = None
+    unit: str = "/s"
+    absolute: bool = False
+    repeats: int = 3
+
+    def run(self, scale: float, repeats: int | None, alone: bool) -> Iterator[str]:
+        sides = {"": self.ours, **({} if alone else self.peers)}
+        figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        # The sides take turns, so that a drift in the machine's speed falls on all alike.
+        for _ in range(repeats or self.repeats):
+            for who, side in sides.items():
+                gc.collect()
+                gc.freeze()  # No side pays for collecting what the others imported.
+                found = uvloop.run(side(scale))
+                for part, figure in (found if isinstance(found, dict) else {"": found}).items():
+                    figures[part][who].append(figure)
+        for part, taken in figures.items():
+            yield self._line(part, {who: median(values) for who, values in taken.items()})
+
+    def _line(self, part: str, peers: dict[str, float]) -> str:
+        sign = 1 if self.unit.endswith("/s") else -1
+        ours = peers.pop("")
+        ranked = sorted(peers, key=lambda who: -sign * peers[who])
+        ratio = ours / peers[ranked[0]] if ranked else None
+        judged = ours if self.absolute else ratio
+        reaches = ""
+        if judged is not None and self.must is not None:
+            met = [b is not None and sign * judged >= sign * b for b in (self.aim, self.must)]
+            reaches = "aim" if met[0] else "must" if met[1] else "**neither**"
+        best, *others = [f"{who} {self._shown(peers[who])}" for who in ranked] or [""]
+        cells = [
+            self.name,
+            f"{self.workload}: {part}" if part else self.workload,
+            self._shown(ours),
+            best,
+            "" if ratio is None else f"{ratio:.2f}×",
+            *map(self._bound, (self.must, self.aim)),
+            reaches,
+            "; ".join(others),
+        ]
+        return f"| {' | '.join(cells)} |"
+
+    def _bound(self, bound: float | None) -> str:
+        return "" if bound is None else self._shown(bound) if self.absolute else f"{bound:g}×"
+
+    def _shown(self, figure: float) -> str:
+        number = f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}"
+        return number + (self.unit if self.unit[0] in "/%" else f" {self.unit}")
