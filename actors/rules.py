@@ -1,5 +1,9 @@
 """Which messages a rule, a listing or a bulk change is about."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from tidewheel.actors.settings import Settings
 from tidewheel.errors import Invalid, unknown
 from tidewheel.wire import State
@@ -24,8 +28,18 @@ class Condition(Settings, frozen=True, kw_only=True, omit_defaults=True):
             raise Invalid(f"the condition on {self.field!r} has an empty contains; give some text")
 
 
+# The limits keep the SQL within the depth that SQLite accepts.
+Conditions = Annotated[list[Condition], Meta(max_length=100)]
 # Any rule may match; all of a rule's conditions must. No rules at all match everything.
-Rules = list[list[Condition]]
+Rules = Annotated[list[Conditions], Meta(max_length=100)]
+
+
+def check_rules(rules: Rules) -> None:
+    if [] in rules:
+        raise Invalid(
+            f"rules[{rules.index([])}] is empty, so it would match every message; "
+            "give it a condition, or leave out rules"
+        )
 
 
 class Filter(Settings, frozen=True, kw_only=True):
@@ -33,5 +47,5 @@ class Filter(Settings, frozen=True, kw_only=True):
     state: State | None = None
     key: str | None = None
     job: str | None = None
-    run: int | None = None
-    where: list[Condition] = []
+    run: Annotated[int, Meta(ge=0, le=(1 << 63) - 1)] | None = None
+    where: Conditions = []

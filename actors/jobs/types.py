@@ -9,6 +9,7 @@ import msgspec
 
 from tidewheel.actors.archival.settings import ArchiveTables
 from tidewheel.actors.greetings.settings import Greeting
+from tidewheel.actors.housekeeping import settings as housekeeping
 from tidewheel.actors.jobs.call import CallJob
 from tidewheel.actors.jobs.definition import Definition, Job, Source
 from tidewheel.actors.reading import Reader, check_name, without_secrets
@@ -18,6 +19,10 @@ from tidewheel.errors import Invalid, unknown
 TYPES: dict[type[Job], str | None] = {
     CallJob: None,
     ArchiveTables: "tidewheel.actors.archival.tables:perform",
+    housekeeping.ArchiveMessages: "tidewheel.actors.housekeeping.archive:perform",
+    housekeeping.DeleteMessages: "tidewheel.actors.housekeeping.delete:perform",
+    housekeeping.RestartMessages: "tidewheel.actors.housekeeping.restart:perform",
+    housekeeping.RecoverMessages: "tidewheel.actors.housekeeping.recover:perform",
     Greeting: None,
 }
 _BY_NAME = {str(kind.__struct_config__.tag): kind for kind in TYPES}

@@ -8,6 +8,7 @@ from tidewheel.wire import MAX_PAYLOAD
 
 _SPARE_PAGES = 256
 _PAGES_A_STEP = 256
+_SEARCHED_A_STEP = 4_000_000
 _NEXT_STEP = 0.002
 _WHILE_PINNED = 1.0
 
@@ -25,13 +26,16 @@ def probe(db: sqlite3.Connection) -> None:
 
 def tidy(db: sqlite3.Connection, path: Path) -> float | None:
     """Give a little space back to the disk. Returns the seconds until more can be, if any."""
-    if db.execute("PRAGMA freelist_count").fetchone()[0] > _SPARE_PAGES:
+    if (free := _pragma(db, "freelist_count")) > _SPARE_PAGES:
+        # Each page may take a search of the whole free list, so a long list gets shorter steps.
+        pages = max(8, min(_PAGES_A_STEP, _SEARCHED_A_STEP // free))
         # As a script: through `execute` this pragma frees a single page.
-        db.executescript(f"PRAGMA incremental_vacuum({_PAGES_A_STEP})")
-        if db.execute("PRAGMA freelist_count").fetchone()[0] > _SPARE_PAGES:
+        db.executescript(f"PRAGMA incremental_vacuum({pages})")
+        if free - pages > _SPARE_PAGES:
             return _NEXT_STEP
-        db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()  # The file shrinks here.
-    if wal_bytes(path) <= WAL_LIMIT:
+    # The file itself shrinks only at a checkpoint.
+    oversized = path.stat().st_size > _pragma(db, "page_count") * _pragma(db, "page_size")
+    if not oversized and wal_bytes(path) <= WAL_LIMIT:
         return None
     db.execute("PRAGMA busy_timeout = 5")
     try:
@@ -44,3 +48,7 @@ def tidy(db: sqlite3.Connection, path: Path) -> float | None:
 def wal_bytes(path: Path) -> int:
     wal = path.with_name(f"{path.name}-wal")
     return wal.stat().st_size if wal.exists() else 0
+
+
+def _pragma(db: sqlite3.Connection, name: str) -> int:
+    return int(db.execute(f"PRAGMA {name}").fetchall()[0][0])

@@ -1,6 +1,7 @@
 """Messages and targets, as users see them."""
 
 import sqlite3
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, get_args
 
@@ -16,10 +17,12 @@ from tidewheel.wire import AuditEntry, MessageInfo, MessagePage, State
 
 # An id, or a target and a key.
 Which = int | tuple[str, str]
+Row = tuple[Any, ...]  # of COLUMNS
 
+BEYOND_IDS = 1 << 62
 _PAGE_BYTES = 4 << 20
 _REPLY_BYTES = 64 << 20
-_COLUMNS = (
+COLUMNS = (
     "id, target, state, due, priority, key, headers, payload, expires, attempts, result, output,"
     " error, failure, job, run, started, ended, edits, sent, sender, audit"
 )
@@ -29,6 +32,29 @@ class Backlog(msgspec.Struct, frozen=True):
     messages: dict[str, int]
     paused: bool = False
     next_due: int | None = None
+
+
+class Reply:
+    """Messages that were asked for by id, gathered from the database and the archive."""
+
+    def __init__(self) -> None:
+        self._found: dict[int, MessageInfo] = {}
+        self._size = 0
+
+    def add(self, rows: Iterable[Row], archived: bool) -> None:
+        for row in rows:
+            self._found[row[0]] = _describe(row, archived)
+            self._size += _size(row)
+            if self._size > _REPLY_BYTES:
+                raise TooLarge("these messages come to more than 64 MiB; ask for fewer at a time")
+
+    def lacking(self, ids: list[int]) -> list[int]:
+        return [ident for ident in ids if ident not in self._found]
+
+    def in_order(self, ids: list[int]) -> list[MessageInfo]:
+        if lacking := self.lacking(ids):
+            raise missing(lacking[0])
+        return [self._found[ident] for ident in ids]
 
 
 def moment(instant: int | None) -> datetime | None:
@@ -51,47 +77,41 @@ def missing(which: Which) -> NotFound:
     return NotFound(f"the target {which[0]!r} has no message with the key {which[1]!r}")
 
 
-def show(db: sqlite3.Connection, which: Which, archived: bool = False) -> MessageInfo:
-    query = f"SELECT {_COLUMNS} FROM messages WHERE id = ?"
-    return _describe(db.execute(query, (find_id(db, which),)).fetchone(), archived)
+def show(db: sqlite3.Connection, which: Which) -> MessageInfo:
+    query = f"SELECT {COLUMNS} FROM messages WHERE id = ?"
+    return _describe(db.execute(query, (find_id(db, which),)).fetchone(), False)
 
 
-def show_many(db: sqlite3.Connection, ids: list[int]) -> list[MessageInfo]:
-    found, size = {}, 0
-    query = f"SELECT {_COLUMNS} FROM messages WHERE id IN (SELECT value FROM json_each(?))"
-    for row in db.execute(query, (to_json(ids),)):
-        found[row[0]] = _describe(row, False)
-        if (size := size + _size(row)) > _REPLY_BYTES:
-            raise TooLarge("these messages come to more than 64 MiB; ask for fewer at a time")
-    try:
-        return [found[ident] for ident in ids]
-    except KeyError as error:
-        raise missing(error.args[0]) from None
+def show_many(db: sqlite3.Connection, ids: list[int]) -> Reply:
+    """Those of the messages that are here."""
+    reply = Reply()
+    query = f"SELECT {COLUMNS} FROM messages WHERE id IN (SELECT value FROM json_each(?))"
+    reply.add(db.execute(query, (to_json(ids),)), archived=False)
+    return reply
 
 
-def unfinished(db: sqlite3.Connection, ids: list[int]) -> set[int]:
+def unfinished(db: sqlite3.Connection, ids: list[int]) -> tuple[set[int], list[int]]:
+    """Those of the messages that have not ended, and those that are not here."""
     rows = db.execute(
-        "SELECT value, m.id, ended FROM json_each(?) LEFT JOIN messages m ON m.id = value"
+        "SELECT value, m.id FROM json_each(?) LEFT JOIN messages m ON m.id = value"
         " WHERE ended IS NULL",
         (to_json(ids),),
     ).fetchall()
-    for wanted, found, _ in rows:
-        if found is None:
-            raise missing(wanted)
-    return {row[0] for row in rows}
+    return {here for _, here in rows if here}, [ident for ident, here in rows if not here]
 
 
 def page(
-    db: sqlite3.Connection,
-    wanted: Filter,
-    after: int | None,
-    limit: int,
-    newest_first: bool,
-    archived: bool = False,
+    db: sqlite3.Connection, wanted: Filter, after: int | None, limit: int, newest_first: bool
 ) -> MessagePage:
+    rows = _select(db, COLUMNS, wanted, after, limit + 1, newest_first)
+    return as_page(rows, limit, archived=False)
+
+
+def as_page(rows: Iterable[Row], limit: int, archived: bool) -> MessagePage:
+    """A row past the limit shows that there is another page."""
     messages: list[MessageInfo] = []
     size = 0
-    for row in _select(db, _COLUMNS, wanted, after, limit + 1, newest_first):
+    for row in rows:
         if len(messages) == limit or size > _PAGE_BYTES:
             return MessagePage(messages, messages[-1].id)
         messages.append(_describe(row, archived))
@@ -117,7 +137,7 @@ def _select(
 ) -> sqlite3.Cursor:
     clause = matching_filter(wanted)
     beyond, order = ("<", "DESC") if newest_first else (">", "")
-    start = after if after is not None else (1 << 62 if newest_first else 0)
+    start = after if after is not None else (BEYOND_IDS if newest_first else 0)
     # Left alone, SQLite would read and sort a target's whole backlog for every page.
     indexed = wanted.state in ("running", "failed") or wanted.key or wanted.run
     return db.execute(
@@ -148,11 +168,11 @@ def backlogs(db: sqlite3.Connection) -> dict[str, Backlog]:
     }
 
 
-def _size(row: tuple[Any, ...]) -> int:
+def _size(row: Row) -> int:
     return sum(len(cell) for cell in row if isinstance(cell, bytes | str))
 
 
-def _describe(row: tuple[Any, ...], archived: bool) -> MessageInfo:
+def _describe(row: Row, archived: bool) -> MessageInfo:
     ident, target, state, due, priority, key, headers, payload, expires, attempts = row[:10]
     result, output, error, failure, job, run, started, ended, edits, sent, sender, trail = row[10:]
     audit: list[Any] = [AuditEntry(to_datetime(sent), "sent", sender)]

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 
 from tidewheel.actors.rules import Filter
-from tidewheel.actors.store import edits, views
+from tidewheel.actors.store import archive_views, edits, views
+from tidewheel.actors.store.archive_files import on_archive
 from tidewheel.daemon.commands.sending import checked_headers, checked_payload, due_time
 from tidewheel.daemon.commands.table import Id, Params, Span, command
 from tidewheel.daemon.connection import Peer
-from tidewheel.errors import Invalid, TooLarge
+from tidewheel.errors import Invalid, NotFound, TooLarge
 from tidewheel.times import parse_duration
 from tidewheel.wire import MAX_MESSAGES, Changed, MessageInfo, MessagePage, Messages, State
 
@@ -67,14 +68,19 @@ class Wait(Params, frozen=True):
 
 @command("message.show")
 async def show(daemon: "Daemon", params: One, _: Peer) -> MessageInfo:
-    return await daemon.store.read(views.show, params.which)
+    try:
+        return await daemon.store.read(views.show, params.which)
+    except NotFound:
+        # A message is copied before it is deleted, so looking in this order cannot miss one.
+        return await on_archive(daemon.store.path, archive_views.show, params.which)
 
 
 @command("message.list")
 async def listing(daemon: "Daemon", params: Listing, _: Peer) -> MessagePage:
-    return await daemon.store.read(
-        views.page, params, params.after, params.limit, params.newest_first
-    )
+    paging = params.after, params.limit, params.newest_first
+    if params.archived:
+        return await on_archive(daemon.store.path, archive_views.page, params, *paging)
+    return await daemon.store.read(views.page, params, *paging)
 
 
 @command("message.wait", "waits")
@@ -82,9 +88,15 @@ async def wait(daemon: "Daemon", params: Wait, _: Peer) -> Messages:
     if len(params.ids) > MAX_MESSAGES:
         raise TooLarge(f"{len(params.ids):,} ids are over the limit of {MAX_MESSAGES:,} a request")
     timeout = None if params.timeout is None else parse_duration(params.timeout)
-    unfinished = partial(daemon.store.read, views.unfinished, params.ids)
+
+    async def unfinished() -> set[int]:
+        waiting, absent = await daemon.store.read(views.unfinished, params.ids)
+        if waiting and absent:  # An unknown id is refused now, not after the wait.
+            await _show_many(daemon, absent)
+        return waiting
+
     await daemon.message_waiters.wait(params.ids, unfinished, timeout)
-    return Messages(await daemon.store.read(views.show_many, params.ids))
+    return Messages(await _show_many(daemon, params.ids))
 
 
 @command("message.cancel")
@@ -135,6 +147,13 @@ async def restart_many(daemon: "Daemon", params: Bulk, peer: Peer) -> Changed:
 @command("message.dismiss_many")
 async def dismiss_many(daemon: "Daemon", params: Bulk, peer: Peer) -> Changed:
     return await _change_many(daemon, params, peer, "failed", edits.dismiss)
+
+
+async def _show_many(daemon: "Daemon", ids: list[int]) -> list[MessageInfo]:
+    reply = await daemon.store.read(views.show_many, ids)
+    if reply.lacking(ids):
+        return await on_archive(daemon.store.path, archive_views.show_many, ids, reply)
+    return reply.in_order(ids)
 
 
 def _change(daemon: "Daemon", params: One, peer: Peer, how: edits.Edit) -> Awaitable[MessageInfo]:

@@ -27,11 +27,17 @@ class Stopped(Exception):
     """The task that wanted this work was cancelled."""
 
 
-class Connection:
+class Stoppable:
+    """A connection, or the owner of some, which `in_thread` tells when to stop."""
+
+    stopping = False
+
+
+class Connection(Stoppable):
     """Used by one thread at a time, through `in_thread`."""
 
-    def __init__(self, path: Path, mode: Mode) -> None:
-        self.stopping = False
+    def __init__(self, path: Path, mode: Mode, owner: Stoppable | None = None) -> None:
+        self._owner = owner
         self._deadline = math.inf
         self.raw = sqlite3.connect(
             _uri(path, mode),
@@ -90,7 +96,11 @@ class Connection:
             self._deadline = math.inf
 
     def _must_stop(self) -> bool:
-        return self.stopping or time.monotonic() > self._deadline
+        return self._cancelled or time.monotonic() > self._deadline
+
+    @property
+    def _cancelled(self) -> bool:
+        return (self._owner or self).stopping
 
     def _patiently(self, statement: Callable[[], Value], patience: float = _PATIENCE) -> Value:
         give_up = time.monotonic() + patience
@@ -105,10 +115,10 @@ class Connection:
                     time.sleep(0.001)
                 elif code != sqlite3.SQLITE_INTERRUPT or not self._must_stop():
                     raise
-        raise Stopped if self.stopping else Locked if waited else TooLong
+        raise Stopped if self._cancelled else Locked if waited else TooLong
 
 
-async def in_thread(work: Callable[[], Value], *connections: Connection) -> Value:
+async def in_thread(work: Callable[[], Value], *connections: Stoppable) -> Value:
     """Run `work`. If cancelled, stop its statements and wait until it has rolled back."""
     loop = asyncio.get_running_loop()
     done: asyncio.Future[Value] = loop.create_future()

@@ -1,0 +1,5 @@
+"""How a run's summary counts things."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
