@@ -4,21 +4,27 @@ import dataclasses
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 from tidewheel import locate
+from tidewheel.actors.greetings.settings import Greeting
 from tidewheel.actors.housekeeping.standard import standard_jobs
 from tidewheel.actors.jobs.call import CallJob
 from tidewheel.actors.jobs.definition import Definition
 from tidewheel.actors.jobs.types import check_targets, digest, read_job
+from tidewheel.actors.mail.settings import MailSettings
 from tidewheel.actors.reading import Reader, as_table, check_name, keys_of
 from tidewheel.actors.targets.kinds import kinds_in, read_target
-from tidewheel.actors.targets.settings import Target
+from tidewheel.actors.targets.settings import MailTarget, Target
 from tidewheel.daemon.settings import DaemonSettings
 from tidewheel.errors import Invalid, unknown
 
+if TYPE_CHECKING:
+    from tidewheel.actors.greetings.letter import Letter
+
 _SECTIONS = ("daemon", "targets", "jobs", "mail")
+_NO_MAIL = "sending mail needs a [mail] table, with a host or a maildir"
 _AS_IN_CRON = {"attempts": 1, "rerun": False}
 _SYSTEMD_VARIABLES = ("NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_")
 
@@ -31,6 +37,8 @@ class Config:
     # The targets that jobs hold themselves, each named "job:" and the job's name.
     inline: dict[str, Target]
     jobs: dict[str, Definition]
+    mail: MailSettings | None
+    letters: dict[str, "Letter"]
     secret_variables: frozenset[str]
 
     def environment(self) -> dict[str, str]:
@@ -77,7 +85,33 @@ def _build(path: Path, document: dict[str, object]) -> Config:
         else:
             jobs[name] = read_job(reader, name, table, "file", daemon.timezone)
             check_targets(jobs[name], targets)
-    return Config(path, daemon, targets, inline, jobs, frozenset(reader.secret_variables))
+    mail = reader.read(MailSettings, document["mail"], "mail") if "mail" in document else None
+    for name, target in (targets | inline).items():
+        if isinstance(target, MailTarget) and mail is None:
+            raise Invalid(f"{place_of(name)}.mail: {_NO_MAIL}")
+    letters = {
+        name: _letter(name, definition.job, mail)
+        for name, definition in jobs.items()
+        if isinstance(definition.job, Greeting)
+    }
+    secret_variables = frozenset(reader.secret_variables)
+    return Config(path, daemon, targets, inline, jobs, mail, letters, secret_variables)
+
+
+def place_of(target: str) -> str:
+    """The table of the file that defines a target."""
+    return target.replace("job:", "jobs.") if ":" in target else f"targets.{target}"
+
+
+def _letter(name: str, job: Greeting, mail: MailSettings | None) -> "Letter":
+    from tidewheel.actors.greetings.letter import Letter
+
+    try:
+        if mail is None:
+            raise Invalid(_NO_MAIL)
+        return Letter(job, mail.sender)
+    except Invalid as error:
+        raise Invalid(f"jobs.{name}: {error}") from None
 
 
 def _with_inline_target(

@@ -10,7 +10,7 @@ from tidewheel.actors.supervisor import Supervisor
 from tidewheel.actors.targets.kinds import make_runner
 from tidewheel.actors.targets.runner import Site
 from tidewheel.actors.targets.settings import Target
-from tidewheel.daemon.config import Config
+from tidewheel.daemon.config import Config, place_of
 from tidewheel.errors import Invalid
 
 _AT_ONCE = 4
@@ -27,8 +27,7 @@ async def prove(config: Config, guardian: Guardian) -> None:
             try:
                 await make_runner(name, target, site).prove()
             except Invalid as error:
-                where = name.replace("job:", "jobs.") if ":" in name else f"targets.{name}"
-                problems.append(f"{config.path}: {where}: {error}")
+                problems.append(f"{config.path}: {place_of(name)}: {error}")
 
     async with anyio.create_task_group() as group:
         for name, target in distinct.values():

@@ -10,9 +10,14 @@ import structlog
 
 from tidewheel.actors.calls import Call, Outcome
 from tidewheel.actors.clock import Clock
+from tidewheel.actors.greetings import pool
+from tidewheel.actors.greetings.planner import Planner
+from tidewheel.actors.greetings.rounds import TARGET as GREETING
+from tidewheel.actors.greetings.settings import Greeting
 from tidewheel.actors.guardian import KILL_AFTER, Guardian
 from tidewheel.actors.jobs import work
 from tidewheel.actors.jobs.scheduler import Roster, Scheduler
+from tidewheel.actors.mail.post_office import PostOffice
 from tidewheel.actors.queue import Queue
 from tidewheel.actors.store.actor import Store
 from tidewheel.actors.store.transaction import Changes
@@ -27,7 +32,7 @@ from tidewheel.daemon.proving import prove
 from tidewheel.daemon.settings import NEED_A_RESTART
 from tidewheel.daemon.telemetry import Telemetry
 from tidewheel.daemon.waiting import Waiters
-from tidewheel.errors import Invalid, Stopping
+from tidewheel.errors import Invalid, NotFound, Stopping, unknown
 from tidewheel.times import SECOND
 from tidewheel.wire import Progress
 
@@ -45,17 +50,29 @@ class Daemon:
         self.message_waiters = Waiters()
         self.run_waiters = Waiters()
         self.progress: dict[int, Progress] = {}
+        self.post_office = PostOffice(config.mail) if config.mail else None
         self._reloading = anyio.Lock()
 
         state, author = config.daemon.state_dir, user_name(config.path.stat().st_uid)
         self.guardian = Guardian(state / "guardian.lock")
         self.store = Store(state / "tidewheel.db", clock)
         self.timers = Timers(clock)
+        self.pool = pool.Pool(self.store, self.supplies, self.progress)
         self.queue = Queue(self.store, self.timers, _targets(config), self._site(config))
         self.scheduler = Scheduler(self.store, self.timers, _roster(config, author))
+        self.planner = Planner(self.store, self.timers, self.scheduler)
         self.control = Control(listener, partial(commands.dispatch, self))
         self.supervisor = Supervisor(
-            [self.guardian, self.store, self.timers, self.queue, self.scheduler, self.control]
+            [
+                self.guardian,
+                self.store,
+                self.timers,
+                self.queue,
+                self.scheduler,
+                self.planner,
+                *self.pool.actors,
+                self.control,
+            ]
         )
         self.store.on_commit.append(self._release_waiters)
         self.telemetry = Telemetry(self)
@@ -68,6 +85,9 @@ class Daemon:
             systemd.notify("RELOADING=1", f"MONOTONIC_USEC={self.clock.monotonic()}")
             try:
                 config = await self._read_again(who)
+                if config.mail != self.config.mail:
+                    self.close_post_office()
+                    self.post_office = PostOffice(config.mail) if config.mail else None
                 await self.queue.configure(_targets(config), self._site(config))
                 self.config = config
                 await self.scheduler.configure(_roster(config, who))
@@ -91,6 +111,16 @@ class Daemon:
             await self.queue.hand_back()
             await self.queue.drain()
 
+    def close_post_office(self) -> None:
+        if self.post_office:
+            self.post_office.close()
+
+    def supplies(self, name: str) -> pool.Supplies:
+        job = self.config.jobs[name].job if name in self.config.letters else None
+        if not isinstance(job, Greeting) or self.post_office is None:
+            raise NotFound(unknown("greeting", name, self.config.letters))
+        return pool.Supplies(job, self.config.letters[name], self.post_office)
+
     async def _read_again(self, who: str) -> Config:
         config = await anyio.to_thread.run_sync(load, self.config.path)
         for key in NEED_A_RESTART:
@@ -106,7 +136,8 @@ class Daemon:
             config.environment(),
             self.guardian,
             identity=lambda: self.store.identity,
-            built_ins=dict.fromkeys(work.TARGETS, self._work),
+            built_ins={GREETING: self.pool.greet} | dict.fromkeys(work.TARGETS, self._work),
+            post_office=self.post_office,
         )
 
     async def _work(self, call: Call) -> Outcome:
@@ -120,15 +151,14 @@ class Daemon:
             scheduler=self.scheduler,
             on_progress=partial(self.progress.__setitem__, run),
         )
-        try:
-            return await work.perform(call, context)
-        finally:
-            self.progress.pop(run, None)
+        return await work.perform(call, context)
 
     def _release_waiters(self, changes: Changes) -> None:
         if self.message_waiters:
             self.message_waiters.ended(c.id for ending in changes.endings for c in ending.calls)
         self.run_waiters.ended(changes.runs_ended)
+        for run in changes.runs_ended:
+            self.progress.pop(run, None)
 
 
 @asynccontextmanager
@@ -140,11 +170,12 @@ async def running(config: Config, clock: Clock) -> AsyncIterator[Daemon]:
             daemon.queue.open()
             yield daemon
             await daemon.hand_back()
+        daemon.close_post_office()
         daemon.telemetry.close()
 
 
 def _targets(config: Config) -> dict[str, Target]:
-    return config.targets | config.inline | work.TARGETS
+    return config.targets | config.inline | work.TARGETS | {GREETING: pool.LIMITS}
 
 
 def _roster(config: Config, author: str) -> Roster:

@@ -56,6 +56,7 @@ class Letter:
         required = frozenset().union(*(template.required for template in templates))
         if self._link is None and "unsubscribe_url" in required:
             raise Invalid("a template prints {{ unsubscribe_url }}; set that key in the job")
+        self.has_token = "token" in names
         self.fields = names - _ALWAYS_KNOWN
         self.required = required - _ALWAYS_KNOWN
 

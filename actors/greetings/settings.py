@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from tidewheel.actors.jobs.definition import Job
+from tidewheel.actors.jobs.definition import Job, Plan
 from tidewheel.calendar.occasions import Occasion, parse_local_time, parse_occasion
 from tidewheel.errors import Invalid
 from tidewheel.recipients.addresses import parse_mailbox
@@ -28,6 +28,8 @@ class Greeting(Job, frozen=True, kw_only=True, tag="greeting"):
         if self.every is not None or self.cron is not None:
             key = "every" if self.cron is None else "cron"
             raise Invalid(f"a greeting goes out on its occasions, at local_time; remove {key}")
+        if self.jitter or self.max_lateness or (self.overlap, self.missed) != ("skip", "once"):
+            raise Invalid("jitter, max_lateness, overlap and missed do not apply to a greeting")
         for key, value in (("list", self.list), ("subject", self.subject)):
             if not value.strip():
                 raise Invalid(f"{key} is blank; a greeting needs one")
@@ -48,6 +50,14 @@ class Greeting(Job, frozen=True, kw_only=True, tag="greeting"):
                 f"unsubscribe_url {self.unsubscribe_url!r:.80} must start with https://, "
                 "or mail programs will not offer one-click unsubscribing"
             )
+
+    def describe_schedule(self) -> str:
+        names = ", ".join(occasion.name for occasion in self.parsed_occasions())
+        return f"{names} at {self.local_time} local, to {self.list}"
+
+    def plan(self, dry_run: bool = False) -> Plan:
+        """The pool adds a message for each zone."""
+        return Plan([], on_failure=self.on_failure)
 
     def parsed_occasions(self) -> tuple[Occasion, ...]:
         return tuple(map(parse_occasion, self.occasions))

@@ -3,7 +3,8 @@
 from itertools import starmap
 
 from tidewheel.actors.calls import Call, Ending
-from tidewheel.actors.store import notices, runs
+from tidewheel.actors.greetings.rounds import TARGET as GREETING
+from tidewheel.actors.store import greeting_rounds, notices, runs
 from tidewheel.actors.store.transaction import Transaction, ids_of
 from tidewheel.times import to_datetime
 from tidewheel.wire import AuditEntry, State
@@ -46,6 +47,8 @@ def end(tx: Transaction, was: State, ending: Ending) -> None:
             notices.notify(tx, target.on_failure, call.id, call.target, call.job, ending.error)
     for call in calls:
         if call.run is not None:
+            if call.target == GREETING:
+                greeting_rounds.message_ended(tx, call, ending)
             runs.call_ended(tx, call, ending)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tidewheel.actors.jobs.definition import Definition
-from tidewheel.actors.store import runs, slots
+from tidewheel.actors.store import edits, greeting_rounds, runs, slots
 from tidewheel.actors.store.transaction import Transaction, to_json
 
 
@@ -27,6 +27,8 @@ def switch(tx: Transaction, definition: Definition, on: bool, who: str) -> dict[
         "UPDATE jobs SET override = ?, changed_by = ?, changed_at = ? WHERE name = ?",
         (on, who, tx.now, definition.name),
     )
+    if not on:
+        _drop_waiting(tx, definition.name, who)
     tx.log("info", "job.enabled" if on else "job.disabled", job=definition.name, by=who)
     return define(tx, [definition], who)
 
@@ -78,8 +80,7 @@ def _define(tx: Transaction, definition: Definition, who: str) -> int | None:
             "UPDATE jobs SET timing = ?, enabled = ?, anchor = ?, since = ? WHERE name = ?",
             (definition.timing, enabled, anchor, tx.now, name),
         )
-        if not enabled:
-            _drop_waiting(tx, name, who)
+        _drop_waiting(tx, name, who)
     schedule = job.schedule(anchor) if enabled else None
     # The next from now comes first only if the clock has gone back.
     candidates = [slot, schedule.next_after(tx.now)] if schedule else []
@@ -87,6 +88,10 @@ def _define(tx: Transaction, definition: Definition, who: str) -> int | None:
 
 
 def _drop_waiting(tx: Transaction, name: str, who: str) -> None:
+    """Cancel the queued slots of a schedule that has ended. A greeting stops at once."""
+    for ident in greeting_rounds.withdraw(tx, name):
+        if runs.load(tx, ident):
+            edits.cancel_runs(tx, name, ident, who)
     for (ident,) in tx.db.execute(
         "SELECT id FROM runs INDEXED BY runs_open WHERE job = ? AND ended IS NULL"
         " AND status = 'queued' AND by IS NULL ORDER BY id DESC",

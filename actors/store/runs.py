@@ -133,7 +133,9 @@ def call_restarted(tx: Transaction, call: Call) -> None:
 
 
 def mark_cancelled(tx: Transaction, job: str, only: int | None, who: str) -> list[int]:
-    wanted = [ident for ident, _ in open_runs(tx, job)] if only is None else [only]
+    # A greeting that is planned for later has to be named.
+    begun = [ident for ident, status in open_runs(tx, job) if status != "scheduled"]
+    wanted = begun if only is None else [only]
     # The latest first, or the end of one would start the next in line.
     for ident in reversed(wanted):
         run = load(tx, ident)
@@ -177,7 +179,7 @@ def _count(run: Run, call: Call, ending: Ending) -> bool:
     if succeeded and call.target.startswith("@"):
         report = msgspec.json.decode(ending.result or b"{}", type=Report)
         run.processed += report.processed
-        run.summary, error = report.summary or run.summary, report.summary
+        run.summary, error = run.summary or report.summary or None, report.summary
         tally.steps += report.steps
         tally.partial |= report.status == "yellow"
         succeeded = report.status != "red"

@@ -6,7 +6,13 @@ from typing import Any
 
 from tidewheel.actors.reading import Reader, as_table, keys_of
 from tidewheel.actors.targets.runner import Runner, Site
-from tidewheel.actors.targets.settings import CommandTarget, PythonTarget, Target, UrlTarget
+from tidewheel.actors.targets.settings import (
+    CommandTarget,
+    MailTarget,
+    PythonTarget,
+    Target,
+    UrlTarget,
+)
 from tidewheel.errors import Invalid, unknown
 
 # Runners are named, not imported, so that a daemon loads only the libraries that it uses.
@@ -14,6 +20,7 @@ KINDS: dict[type[Target], str] = {
     CommandTarget: "tidewheel.actors.targets.command:CommandRunner",
     PythonTarget: "tidewheel.actors.targets.python:PythonRunner",
     UrlTarget: "tidewheel.actors.targets.url:UrlRunner",
+    MailTarget: "tidewheel.actors.targets.mail:MailRunner",
     Target: "tidewheel.actors.targets.built_in:BuiltInRunner",
 }
 _CHOICES = {kind.kind: kind for kind in KINDS if kind is not Target}

@@ -12,6 +12,7 @@ import structlog
 
 from tidewheel.actors.calls import Call, Outcome
 from tidewheel.actors.guardian import Guardian
+from tidewheel.actors.mail.post_office import PostOffice
 from tidewheel.actors.targets.settings import Target
 from tidewheel.errors import TidewheelError, describe
 from tidewheel.times import SECOND, format_duration
@@ -35,6 +36,7 @@ class Site:
     guardian: Guardian
     identity: Callable[[], str] = str
     built_ins: Mapping[str, BuiltIn] = field(default_factory=dict)
+    post_office: PostOffice | None = None
 
 
 class Runner(ABC, Generic[T]):

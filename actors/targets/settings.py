@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from tidewheel.actors.settings import Duration, Rate, Secret, Settings
 from tidewheel.errors import Invalid
+from tidewheel.recipients.addresses import parse_address
 from tidewheel.times import DAY, HOUR, SECOND
 
 DEFAULT_RETENTION = Duration(7 * DAY)
@@ -128,3 +129,17 @@ class UrlTarget(Target, frozen=True, kw_only=True):
     def describe(self) -> str:
         parts = urlsplit(self.url.value)
         return f"{self.method} {parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+class MailTarget(Target, frozen=True, kw_only=True):
+    kind = "mail"
+
+    mail: str
+    subject: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parse_address(self.mail)
+
+    def describe(self) -> str:
+        return self.mail

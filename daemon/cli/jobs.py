@@ -13,9 +13,9 @@ from tidewheel.daemon.cli.messages import Decorator, conditions
 from tidewheel.daemon.cli.options import ask, emit, given, json_argument, remember, tell, together
 from tidewheel.daemon.cli.text import shown
 
-_named: Decorator = together(click.argument("name"), remember)
+named: Decorator = together(click.argument("name"), remember)
 _settings: Decorator = together(
-    _named,
+    named,
     click.option("--type", help="call (the default), or a type of housekeeping."),
     click.option("--every", metavar="DURATION"),
     click.option("--cron", metavar="LINE"),
@@ -57,14 +57,14 @@ def listing() -> None:
 
 
 @job.command(epilog="Example: tidewheel job show monday")
-@_named
+@named
 def show(name: str) -> None:
     """Show a job, who last changed it, and its totals."""
     tell("job.show", wire.JobInfo, _show_job, name=name)
 
 
 @job.command(epilog="Example: tidewheel job log monday --limit 5")
-@_named
+@named
 @click.option("--limit", type=int, help="How many runs. Default: 20.")
 @click.option("--after", type=int, metavar="RUN", help="Go on from the page that ended here.")
 def log(**params: Any) -> None:
@@ -73,7 +73,7 @@ def log(**params: Any) -> None:
 
 
 @job.command(epilog="Example: tidewheel job run monday --wait")
-@_named
+@named
 @click.option("--wait", is_flag=True, help="Wait for its end; exit 1 unless it is green.")
 @click.option("--dry-run", is_flag=True, help="Only count what a housekeeping job would touch.")
 def run(name: str, wait: bool, dry_run: bool) -> None:
@@ -87,7 +87,7 @@ def run(name: str, wait: bool, dry_run: bool) -> None:
 
 
 @job.command(epilog="Example: tidewheel job cancel monday")
-@_named
+@named
 @click.option("--run", type=int, help="Only this run.")
 def cancel(**params: Any) -> None:
     """Cancel a job's runs that have not ended, and interrupt their calls."""
@@ -95,14 +95,14 @@ def cancel(**params: Any) -> None:
 
 
 @job.command(epilog="Example: tidewheel job enable monday")
-@_named
+@named
 def enable(name: str) -> None:
     """Let a job follow its schedule, whatever the config file says."""
     tell("job.enable", wire.JobInfo, _said("Enabled"), name=name)
 
 
 @job.command(epilog="Example: tidewheel job disable monday")
-@_named
+@named
 def disable(name: str) -> None:
     """Stop a job's schedule, whatever the config file says."""
     tell("job.disable", wire.JobInfo, _said("Disabled"), name=name)
@@ -127,7 +127,7 @@ def edit(unset: tuple[str, ...], **options: Any) -> None:
 
 
 @job.command(epilog="Example: tidewheel job remove sync")
-@_named
+@named
 def remove(name: str) -> None:
     """Remove a job that was made by `job add`."""
     tell("job.remove", wire.JobInfo, lambda info: click.echo(f"Removed {info.name}"), name=name)
@@ -212,7 +212,9 @@ def _show_runs(page: wire.RunPage) -> None:
 
 
 def show_run(info: wire.RunInfo) -> None:
-    words = [f"slot {shown(info.slot)}" if info.slot else f"by {shown(info.by)}"]
+    words = [f"slot {shown(info.slot)}"] if info.slot else []
+    if info.by:
+        words.append(f"by {shown(info.by)}")
     if info.dry_run:
         words.append("dry run")
     if info.started:

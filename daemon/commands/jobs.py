@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
+from tidewheel.actors.greetings.settings import Greeting
 from tidewheel.actors.reading import check_name
 from tidewheel.actors.store import edits, job_views, slots
 from tidewheel.daemon.commands.table import Id, Named, Params, Span, command
@@ -58,14 +59,17 @@ async def run(daemon: "Daemon", params: Start, peer: Peer) -> RunInfo:
     definition = daemon.scheduler.find(params.name)
     if params.dry_run and not definition.job.can_dry_run:
         raise Invalid(f"a job of type {definition.job.type} has no dry run; nothing was started")
-    ident = await daemon.store.write(slots.run_now, definition, peer.user, params.dry_run)
-    return await _await_run(daemon, ident, None if params.wait else 0)
+    if isinstance(definition.job, Greeting):
+        ident = await daemon.planner.run_now(params.name, peer.user)
+    else:
+        ident = await daemon.store.write(slots.run_now, definition, peer.user, params.dry_run)
+    return await await_run(daemon, ident, None if params.wait else 0)
 
 
 @command("job.wait", "waits")
 async def wait(daemon: "Daemon", params: Wait, _: Peer) -> RunInfo:
     timeout = None if params.timeout is None else parse_duration(params.timeout)
-    return await _await_run(daemon, params.run, timeout)
+    return await await_run(daemon, params.run, timeout)
 
 
 @command("job.cancel")
@@ -73,7 +77,7 @@ async def cancel(daemon: "Daemon", params: Cancel, peer: Peer) -> RunPage:
     cancelled = await daemon.store.write(edits.cancel_runs, params.name, params.run, peer.user)
     if not cancelled:
         daemon.scheduler.find(params.name)
-    return RunPage([await _await_run(daemon, ident, 0) for ident in cancelled], None)
+    return RunPage([await await_run(daemon, ident, 0) for ident in cancelled], None)
 
 
 @command("job.enable")
@@ -116,7 +120,7 @@ async def _show(daemon: "Daemon", name: str) -> JobInfo:
     return found[0]
 
 
-async def _await_run(daemon: "Daemon", ident: int, timeout: int | None) -> RunInfo:
+async def await_run(daemon: "Daemon", ident: int, timeout: int | None) -> RunInfo:
     async def unfinished() -> set[int]:
         return set() if (await daemon.store.read(job_views.show_run, ident)).ended else {ident}
 

@@ -203,3 +203,34 @@ class Methods:
         self, name: str, *, limit: int | None = None, after: int | None = None
     ) -> Request[wire.RunPage]:
         return _ask("job.log", wire.RunPage, name=name, limit=limit, after=after)
+
+    @_method
+    def recipients(
+        self, list: str, *, limit: int | None = None, after: str | None = None
+    ) -> Request[wire.RecipientPage]:
+        return _ask("recipients.list", wire.RecipientPage, list=list, limit=limit, after=after)
+
+    @_method
+    def add_recipient(
+        self,
+        list: str,
+        email: str,
+        *,
+        timezone: str,
+        name: str | None = None,
+        fields: dict[str, Any] | None = None,
+    ) -> Request[wire.RecipientInfo]:
+        """Adds the person, or updates what is given."""
+        person = {"email": email, "name": name, "timezone": timezone, "fields": fields}
+        return _ask("recipients.add", wire.RecipientInfo, list=list, **person)
+
+    @_method
+    def remove_recipient(self, list: str, email: str) -> Request[wire.RecipientInfo]:
+        return _ask("recipients.remove", wire.RecipientInfo, list=list, email=email)
+
+    @_method
+    def unsubscribe(
+        self, email: str | None = None, *, token: str | None = None
+    ) -> Request[wire.Subscription]:
+        """From every list, for good, by address or by the token in a mail's link."""
+        return _ask("recipients.unsubscribe", wire.Subscription, email=email, token=token)

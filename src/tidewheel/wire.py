@@ -13,7 +13,9 @@ MAX_REQUEST = 16 << 20
 State = Literal["scheduled", "running", "done", "failed", "cancelled"]
 Failure = Literal["exhausted", "refused", "interrupted", "expired"]
 Light = Literal["green", "yellow", "red", "grey"]
-RunStatus = Literal["queued", "running", "green", "yellow", "red", "cancelled", "skipped"]
+RunStatus = Literal[
+    "scheduled", "queued", "running", "green", "yellow", "red", "cancelled", "skipped"
+]
 
 
 class Sent(Struct, frozen=True, gc=False):
@@ -167,3 +169,21 @@ class JobInfo(Struct, frozen=True):
 
 class Jobs(Struct, frozen=True):
     jobs: list[JobInfo]
+
+
+class RecipientInfo(Struct, frozen=True):
+    email: str
+    name: str
+    timezone: str
+    fields: dict[str, str]
+    subscribed: bool
+
+
+class RecipientPage(Struct, frozen=True):
+    recipients: list[RecipientInfo]
+    next: str | None
+
+
+class Subscription(Struct, frozen=True):
+    email: str
+    subscribed: bool

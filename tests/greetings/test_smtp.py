@@ -17,12 +17,6 @@ LOGIN = ("desk", "sésame")
 
 
 @pytest.fixture
-async def server(tmp_path):
-    async with SmtpServer(tmp_path) as server:
-        yield server
-
-
-@pytest.fixture
 async def connection(server):
     with closing(SmtpConnection(server.settings())) as connection:
         await connection.open()

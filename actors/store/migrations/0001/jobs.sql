@@ -8,6 +8,7 @@ CREATE TABLE jobs (
     enabled         INTEGER NOT NULL,
     anchor          INTEGER NOT NULL,  -- when the schedule was set
     since           INTEGER NOT NULL,  -- that, or when the job was last enabled
+    asked           INTEGER,        -- when a greeting was last run by hand
     next_slot       INTEGER,
     next_run        INTEGER,        -- the slot plus its jitter
     changed_by      TEXT NOT NULL,
@@ -37,7 +38,7 @@ CREATE TABLE runs (
     error     TEXT,
     tally     BLOB,  -- JSON: how its calls have come out so far
     plan      BLOB,  -- JSON: the definition that it started with, until it ends
-    CHECK (CASE WHEN ended IS NULL THEN status = 'queued' OR status = 'running'
+    CHECK (CASE WHEN ended IS NULL THEN status = 'scheduled' OR status = 'queued' OR status = 'running'
            ELSE status = 'green' OR status = 'yellow' OR status = 'red'
              OR status = 'cancelled' OR status = 'skipped' END)
 ) STRICT;
