@@ -2,10 +2,9 @@
 
 import argparse
 import asyncio
-import logging
+import json
+import os
 import random
-import re
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -13,14 +12,10 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 
-import structlog
 import uvloop
 
 from bench.archival_sources import CUTOFF, Source, open_source
-from tidewheel.actors.archival import tables
-from tidewheel.actors.archival.settings import ArchiveTables, Child
-from tidewheel.actors.settings import Instant, Secret
-from tidewheel.times import parse_instant
+from bench.harness import megabytes, scratch, serving
 
 CASES = 200_000
 WRITES_A_SECOND = 100
@@ -36,36 +31,38 @@ class Timing:
 
 
 def run_tidewheel(source: Source, folder: Path, workers: int) -> Timing:
-    """Tidewheel's side. It has a process to itself."""
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
-    job = ArchiveTables(
-        source=Secret(source.source),
-        into=source.into,
-        table="work",
-        date_column="resolved_at",
-        before=Instant(parse_instant(f"{CUTOFF}Z")),
-        where="status = 'Resolved'",
-        children=(Child(table="history", column="work_id"),),
-        workers=workers,
-    )
-    context = tables.Context(job="bench", folder=folder, own_database=folder / "own.db", now=0)
-    started = time.perf_counter()
-    report = uvloop.run(tables.archive(job, context))
-    seconds = time.perf_counter() - started
-    if report.status != "green":
-        raise RuntimeError(report.summary)
-    return Timing(report.processed, seconds, peak_megabytes("self"))
+    """Tidewheel's side: one run in a real daemon, timed from its client."""
+    job = f"""
+        [jobs.bench]
+        type = "archive-tables"
+        source = {json.dumps(source.source)}
+        into = {json.dumps(source.into)}
+        table = "work"
+        date_column = "resolved_at"
+        before = "{CUTOFF}Z"
+        where = "status = 'Resolved'"
+        children = [{{ table = "history", column = "work_id" }}]
+        workers = {workers}
+    """
+
+    async def run() -> Timing:
+        async with serving(job, folder) as daemon:
+            # A daemon imports the engine and its driver once, not for every run.
+            await daemon.client.call("tables.verify", name="bench")
+            started = time.perf_counter()
+            ran = await daemon.client.run_job("bench", wait=True)
+            seconds = time.perf_counter() - started
+            if ran.status != "green":
+                raise RuntimeError(ran.error or ran.summary)
+            return Timing(ran.processed, seconds, megabytes(daemon.process.pid, "VmHWM"))
+
+    return uvloop.run(run())
 
 
 def run_script(source: Source, folder: Path, workers: int) -> Timing:
     started = time.perf_counter()
     rows = uvloop.run(source.script())
-    return Timing(rows, time.perf_counter() - started, peak_megabytes("self"))
-
-
-def peak_megabytes(process: int | str) -> float:
-    status = Path(f"/proc/{process}/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+    return Timing(rows, time.perf_counter() - started, megabytes(os.getpid(), "VmHWM"))
 
 
 async def write_until(done: asyncio.Future[Timing], source: Source, cases: int) -> float:
@@ -118,10 +115,10 @@ def main() -> None:
     for kind in options.backend or ["sqlite", "postgres"]:
         for case in options.case or SCATTER_DAYS:
             with (
-                tempfile.TemporaryDirectory(prefix="tidewheel-bench-") as name,
-                open_source(kind, Path(name), options.cases, SCATTER_DAYS[case]) as source,
+                scratch() as folder,
+                open_source(kind, folder, options.cases, SCATTER_DAYS[case]) as source,
             ):
-                line = asyncio.run(measure(source, Path(name), options, case == "writer"))
+                line = asyncio.run(measure(source, folder, options, case == "writer"))
             print(f"{source.name}, {case}, {line}", flush=True)
 
 

@@ -12,7 +12,7 @@ from tidewheel.actors.store.archive_files import on_archive
 from tidewheel.daemon.commands.sending import checked_headers, checked_payload, due_time
 from tidewheel.daemon.commands.table import Id, Params, Span, command
 from tidewheel.daemon.connection import Peer
-from tidewheel.errors import Invalid, NotFound, TooLarge
+from tidewheel.errors import Conflict, Invalid, NotFound, TooLarge, TooLate
 from tidewheel.times import parse_duration
 from tidewheel.wire import MAX_MESSAGES, Changed, MessageInfo, MessagePage, Messages, State
 
@@ -157,7 +157,20 @@ async def _show_many(daemon: "Daemon", ids: list[int]) -> list[MessageInfo]:
 
 
 def _change(daemon: "Daemon", params: One, peer: Peer, how: edits.Edit) -> Awaitable[MessageInfo]:
-    return daemon.store.write(edits.apply, params.which, peer.user, how)
+    # Written at once, so that it keeps its place in the order of writes.
+    changing = daemon.store.write(edits.apply, params.which, peer.user, how)
+    return changing if params.id is None else _unless_archived(daemon, params.id, changing)
+
+
+async def _unless_archived(
+    daemon: "Daemon", ident: int, changing: Awaitable[MessageInfo]
+) -> MessageInfo:
+    try:
+        return await changing
+    except NotFound:
+        state = (await on_archive(daemon.store.path, archive_views.show, ident)).state
+    error = TooLate if state == "done" else Conflict
+    raise error(f"message {ident} is {state} and archived; send a new one instead")
 
 
 async def _change_many(

@@ -21,7 +21,7 @@ from tests.housekeeping.traffic import (
     run,
     without_standard_jobs,
 )
-from tidewheel import Conflict, NotFound
+from tidewheel import Conflict, NotFound, TooLate
 from tidewheel.actors.store import archive_files as files
 from tidewheel.times import DAY
 
@@ -78,6 +78,8 @@ async def test_a_message_is_archived_whole_once_it_has_succeeded_and_is_old_enou
         waited = await client.wait([stays[0], done.id])
         assert [message.archived for message in waited.messages] == [False, True]
         assert "archived  yes" in (await rig.cli("message", "show", done.id)).out
+        with pytest.raises(TooLate, match="is done and archived"):
+            await client.cancel(done.id)
         assert (await client.send("act", key="k")).created
         await assert_counts_in_step(rig)
         for unknown in client.show(999), client.wait([stays[3], 999]), client.wait([999]):
