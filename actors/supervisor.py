@@ -16,6 +16,7 @@ log = structlog.get_logger()
 _BUDGET = 5
 _WINDOW = 60.0
 _FIRST_DELAY = 0.05
+_SILENT_AFTER = 10.0
 
 
 class GaveUp(TidewheelError):
@@ -27,6 +28,7 @@ class Supervisor:
         self.actors = actors
         self._crashes: dict[str, deque[float]] = {a.name: deque(maxlen=_BUDGET + 1) for a in actors}
         self._causes: dict[str, str] = {}
+        self._awaited: dict[str, float] = {}
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -45,7 +47,13 @@ class Supervisor:
             raise first_of(errors) from None
 
     def problems(self) -> list[str]:
-        return [
+        now = anyio.current_time()
+        silent = [
+            f"the {name} actor has not answered for {now - since:.0f}s"
+            for name, since in self._awaited.items()
+            if now - since > _SILENT_AFTER
+        ]
+        return silent + [
             f"the {name} actor keeps restarting: {self._causes[name]}"
             for name in self._crashes
             if self._recent(name) > 1
@@ -54,7 +62,9 @@ class Supervisor:
     async def ping(self) -> None:
         """Returns once every actor has answered."""
         for actor in self.actors:
+            self._awaited.setdefault(actor.name, anyio.current_time())
             await actor.mailbox.ping()
+            self._awaited.pop(actor.name, None)
 
     async def _keep(self, actor: Actor[Any], scope: anyio.CancelScope, ready: anyio.Event) -> None:
         with scope:

@@ -1,14 +1,17 @@
 """Logs what each commit did: one line for each message that ends, unless successes flood."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
 from tidewheel.actors.calls import Call, Ending, cause
 from tidewheel.actors.clock import Clock
-from tidewheel.actors.store.transaction import Changes
-from tidewheel.times import MILLISECOND
+from tidewheel.actors.store import transaction
+from tidewheel.daemon.logs.events import Event, make_event
+from tidewheel.daemon.tracing import Tracer, ids, milliseconds
 
 log = structlog.get_logger()
 
@@ -25,17 +28,27 @@ class _Second:
 
 
 class Chronicle:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, tracer: Tracer) -> None:
+        self._tracer = tracer
         self._clock = clock
         self._seconds: dict[str, _Second] = {}
         self._tick: asyncio.TimerHandle | None = None
 
-    def heard(self, changes: Changes) -> None:
+    def heard(self, changes: transaction.Changes) -> None:
+        # A run starts before its messages are sent, and ends after they do.
+        self._tell(event for event in changes.events if event.name == "run.started")
+        self._tracer.heard(changes)
         for ending in changes.endings:
             calls = self._unfolded(ending.calls) if ending.state == "done" else ending.calls
             for call in calls:
-                self._tell(call, ending)
-        for event in changes.events:
+                tell = log.error if ending.state == "failed" else log.info
+                tell(f"message.{ending.state}", **self._fields(call, ending))
+            if len(calls) < len(ending.calls):
+                self._tracer.tell(ending.calls[len(calls) :], partial(self._traced, ending))
+        self._tell(event for event in changes.events if event.name != "run.started")
+
+    def _tell(self, events: Iterable[transaction.Event]) -> None:
+        for event in events:
             getattr(log, event.level)(event.name, **event.fields)
 
     def summarise(self) -> None:
@@ -60,19 +73,12 @@ class Chronicle:
         second.folded += len(calls) - len(told)
         return told
 
-    def _tell(self, call: Call, ending: Ending) -> None:
-        timing = {}
+    def _fields(self, call: Call, ending: Ending) -> dict[str, object]:
+        fields = ids(call) | {"failure": ending.failure, "error": cause(ending.error)}
         if call.started is not None and ending.state == "done":
-            timing["late_ms"] = round((call.started - call.due) / MILLISECOND, 1)
-            timing["took_ms"] = round((self._clock.now() - call.started) / MILLISECOND, 1)
-        (log.error if ending.state == "failed" else log.info)(
-            f"message.{ending.state}",
-            message=call.id,
-            target=call.target,
-            job=call.job,
-            run=call.run,
-            attempt=call.attempt or None,
-            failure=ending.failure,
-            error=cause(ending.error),
-            **timing,
-        )
+            fields["late_ms"] = milliseconds(call.started - call.due)
+            fields["took_ms"] = milliseconds(self._clock.now() - call.started)
+        return fields
+
+    def _traced(self, ending: Ending, call: Call) -> Event:
+        return make_event("debug", "message.done", **self._fields(call, ending))

@@ -2,10 +2,11 @@
 
 import asyncio
 import select
+import socket
 from collections import deque
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
-from typing import Any, Literal, cast
+from contextlib import suppress
+from typing import Any, Literal, TypeVar, cast
 
 import msgspec
 import structlog
@@ -16,6 +17,7 @@ from tidewheel.wire import MAX_MESSAGES, MAX_REQUEST
 
 log = structlog.get_logger()
 
+T = TypeVar("T")
 Id = int | float | str | None
 # How much of the connection's allowance a request takes until it is answered. One that waits for
 # something else to happen takes none, and is dropped if the client goes away.
@@ -25,6 +27,7 @@ _WEIGHTS = {"light": 1, "heavy": 64, "waits": 0}
 _ALLOWANCE = 4096
 _BYTES_A_WEIGHT = 4096
 _MOST_WAITS = 10_000
+_FIRST_WORD = 0.25
 _MOST_UNREAD = 128 << 20
 _PARSE_ERROR, _INVALID_REQUEST, _INVALID_PARAMS, _REFUSED = -32700, -32600, -32602, -32000
 
@@ -33,12 +36,33 @@ class UnknownMethod(Invalid):
     code = -32601
 
 
-@dataclass
 class Peer:
     """The client, as a command sees it."""
 
-    user: str
-    on_close: list[Callable[[], None]] = field(default_factory=list)
+    def __init__(self, user: str) -> None:
+        self.user = user
+        self._held: dict[str, tuple[Any, Callable[[Any], object]]] = {}
+        self.gone = False
+
+    def hold(self, name: str, thing: T, release: Callable[[T], object]) -> None:
+        """Keep something until the connection closes, or another takes its name."""
+        self._release(name)
+        self._held[name] = thing, release
+        if self.gone:
+            self._release(name)
+
+    def held(self, name: str) -> Any:
+        return self._held[name][0] if name in self._held else None
+
+    def leave(self) -> None:
+        self.gone = True
+        for name in list(self._held):
+            self._release(name)
+
+    def _release(self, name: str) -> None:
+        if name in self._held:
+            thing, release = self._held.pop(name)
+            release(thing)
 
 
 Dispatch = Callable[[Peer, str, msgspec.Raw], tuple[Cost, Awaitable[object]]]
@@ -77,7 +101,8 @@ class Connection(asyncio.Protocol):
         self._waits: set[asyncio.Future[Any]] = set()
         self._replies: list[bytes] = []
         self._load = 0
-        self._flushing = self._unread = self._paused = self._ended = False
+        self._flushing = self._unread = self._paused = self._ended = self._leaving = False
+        self._spoken = asyncio.Event()
         self._closed = asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -85,6 +110,7 @@ class Connection(asyncio.Protocol):
         self._everyone.add(self)
 
     def data_received(self, data: bytes) -> None:
+        self._spoken.set()
         self._lines.extend(self._buffer.feed(data))
         self._serve()
 
@@ -108,18 +134,23 @@ class Connection(asyncio.Protocol):
         self._lines.clear()
         for wait in self._waits:
             wait.cancel()
-        for callback in self._peer.on_close:
-            callback()
+        self._peer.leave()
 
     async def see_off(self) -> None:
-        """Answer what has been asked, and close."""
-        if not self._transport.is_closing():
-            self._transport.pause_reading()
-        self._paused = self._ended = True
-        self._dispatch = _refuse
+        """Answer all that has been sent, and close.
+
+        Shutting the reading side draws a line: a request is either answered, or fails before its
+        first byte is taken, so that the client can safely bring it to the next daemon.
+        """
+        self._leaving = True
         for wait in self._waits:
             wait.cancel()
-        self._soon()
+        with suppress(TimeoutError):  # A client that has just connected is about to ask.
+            await asyncio.wait_for(self._spoken.wait(), _FIRST_WORD)
+        if not self._transport.is_closing():
+            fd = self._transport.get_extra_info("socket").fileno()
+            with suppress(OSError), socket.fromfd(fd, socket.AF_UNIX, socket.SOCK_STREAM) as twin:
+                twin.shutdown(socket.SHUT_RD)
         await self._closed.wait()
 
     def abort(self) -> None:
@@ -160,6 +191,8 @@ class Connection(asyncio.Protocol):
         self._pending[future] = request.id, weight, reply
         if not weight:
             self._waits.add(future)
+            if self._leaving:
+                future.cancel()
         future.add_done_callback(self._answer)
 
     def _take_other(self, line: bytes, error: Exception, reply: Reply) -> None:
@@ -238,10 +271,6 @@ class Connection(asyncio.Protocol):
                 self._transport.abort()
             else:
                 self._loop.call_later(1, self._check_gone)
-
-
-def _refuse(*_: object) -> tuple[Cost, Awaitable[object]]:
-    raise Stopping("the daemon is stopping")
 
 
 def _refusal(ident: Id, error: BaseException, code: int | None = None) -> bytes:

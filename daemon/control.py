@@ -54,7 +54,8 @@ class Control(Actor[None]):
             user = user_name(struct.unpack("iII", credentials)[1])
             connect: Callable[[], Connection]
             connect = partial(Connection, self._dispatch, user, self._connections)
-            await loop.connect_accepted_socket(connect, client)
+            with anyio.CancelScope(shield=True):  # Once accepted, it is owed an answer.
+                await loop.connect_accepted_socket(connect, client)
 
 
 @cache

@@ -8,9 +8,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import structlog
+
+from tidewheel.actors.store.backup import clear_scratch
 from tidewheel.daemon import systemd
 from tidewheel.daemon.settings import DaemonSettings
 from tidewheel.errors import Conflict, Invalid
+
+log = structlog.get_logger()
 
 _LONGEST_PATH = 107
 
@@ -20,8 +25,8 @@ def occupy(settings: DaemonSettings) -> Iterator[socket.socket]:
     """Yields the listening socket. A daemon that is already there is left undisturbed."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(_lock(settings.state_dir))
-            listener = systemd.activated_socket() or stack.enter_context(_listen(settings))
+            stack.enter_context(lock(settings.state_dir))
+            listener = _activated(settings) or stack.enter_context(_listen(settings))
         except OSError as error:
             path = error.filename or settings.socket
             raise Invalid(f"cannot use {path}: {error.strerror}") from None
@@ -30,7 +35,7 @@ def occupy(settings: DaemonSettings) -> Iterator[socket.socket]:
 
 
 @contextmanager
-def _lock(folder: Path) -> Iterator[None]:
+def lock(folder: Path) -> Iterator[None]:
     folder.mkdir(0o700, parents=True, exist_ok=True)
     fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -39,9 +44,18 @@ def _lock(folder: Path) -> Iterator[None]:
         except BlockingIOError:
             raise Conflict(f"another daemon is already running on {folder}") from None
         os.fchmod(fd, 0o700)
+        clear_scratch(folder)
         yield
     finally:
         os.close(fd)
+
+
+def _activated(settings: DaemonSettings) -> socket.socket | None:
+    listener = systemd.activated_socket()
+    if listener and (path := os.fsdecode(listener.getsockname())) != str(settings.socket):
+        # Handlers, and clients that are given the config, would look in the wrong place.
+        log.warning("socket.mismatched", socket=path, configured=str(settings.socket))
+    return listener
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """The [daemon] table of the config."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Annotated
+from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -10,12 +12,18 @@ import tzlocal
 from tidewheel import locate
 from tidewheel.actors.settings import Duration, Settings
 from tidewheel.calendar.zones import load_zone
+from tidewheel.daemon.logs.events import Level
 from tidewheel.errors import Invalid
 from tidewheel.times import SECOND
 
-Level = Literal["debug", "info", "warning", "error"]
-
-NEED_A_RESTART = ("state_dir", "socket", "socket_group", "log_level")
+NEED_A_RESTART = (
+    "state_dir",
+    "socket",
+    "socket_group",
+    "log_level",
+    "log_megabytes",
+    "metrics_listen",
+)
 
 
 def _host_zone() -> ZoneInfo:
@@ -32,3 +40,20 @@ class DaemonSettings(Settings, frozen=True, kw_only=True):
     timezone: ZoneInfo = msgspec.field(default_factory=_host_zone)
     shutdown_grace: Duration = Duration(30 * SECOND)
     log_level: Level = "info"
+    log_megabytes: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 32
+    metrics_listen: str | None = None
+
+    def __post_init__(self) -> None:
+        self.metrics_address()
+
+    def metrics_address(self) -> tuple[str, int] | None:
+        if self.metrics_listen is None:
+            return None
+        with suppress(ValueError):
+            parts = urlsplit(f"//{self.metrics_listen}")
+            if parts.hostname and parts.port is not None and not parts.path:
+                return parts.hostname, parts.port
+        raise Invalid(
+            f'metrics_listen = "{self.metrics_listen}" needs a host and a port, '
+            'like "127.0.0.1:9464" or "[::1]:9464"'
+        )

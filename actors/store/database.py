@@ -79,10 +79,40 @@ def open_writer(path: Path, now: int) -> sqlite3.Connection:
                     "INSERT INTO identity (id, born) VALUES (?, ?)", (secrets.token_hex(8), now)
                 )
             db.execute("COMMIT")
+        if copied_at(db) is not None:
+            db.execute("BEGIN IMMEDIATE")
+            skip_ids(db, now)
+            db.execute("COMMIT")
     except BaseException:
         db.close()
         raise
     return db
+
+
+def copied_at(db: sqlite3.Connection) -> int | None:
+    """When the backup was taken, if this is one and nobody has resumed it."""
+    copied: int | None = db.execute("SELECT copied FROM identity").fetchone()[0]
+    return copied
+
+
+def skip_ids(db: sqlite3.Connection, now: int) -> None:
+    """Go past every id that the original, or an earlier restore, may have issued.
+
+    No daemon issues an id a microsecond, so none has reached its database's age in them.
+    """
+    db.execute(
+        "INSERT INTO sqlite_sequence SELECT name, 0 FROM sqlite_schema WHERE type = 'table'"
+        " AND sql LIKE '%AUTOINCREMENT%' AND name NOT IN (SELECT name FROM sqlite_sequence)"
+    )
+    db.execute(
+        "UPDATE sqlite_sequence SET seq = max(seq, (SELECT max(?, copied) - born FROM identity))",
+        (now,),
+    )
+
+
+def check_format(path: Path) -> int:
+    """The file's format number, or 0 if it is empty. One that cannot be used is refused."""
+    return _version(path, len(_migrations()))
 
 
 def _migrations() -> list[str]:

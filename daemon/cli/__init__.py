@@ -25,8 +25,11 @@ _MODULES = {
     "logs": "logs",
     "top": "top",
     "metrics": "service",
-    "backup": "service",
-    "resume": "service",
+    "backup": "backups",
+    "restore": "backups",
+    "resume": "backups",
+    "install": "install",
+    "completion": "install",
 }
 
 
@@ -61,5 +64,9 @@ def main() -> None:
     try:
         cli(prog_name="tidewheel")
     except TidewheelError as error:
-        click.echo(f"tidewheel: {plain(str(error), lines=True)}", err=True)
+        from tidewheel.daemon.systemd import is_journal
+
+        priority = "<3>" if is_journal(2) else ""
+        for line in f"tidewheel: {plain(str(error), lines=True)}".split("\n"):
+            click.echo(priority + line, err=True)
         sys.exit(3 if isinstance(error, NoDaemon) else 2 if error.kind == "invalid" else 1)

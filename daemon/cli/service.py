@@ -1,23 +1,29 @@
 """Commands about the daemon itself."""
 
-import os
 import sys
 from typing import TYPE_CHECKING
 
 import click
 
 from tidewheel import wire
-from tidewheel.daemon.cli.options import config_option, emit, given, json_option, remember, tell
+from tidewheel.daemon.cli.options import config_option, emit, json_option, remember, tell
+from tidewheel.daemon.cli.reaching import config_path, patience
 from tidewheel.daemon.cli.text import plain, shown
+from tidewheel.daemon.reports import Health, Metrics
+from tidewheel.times import SECOND, parse_duration
 
 if TYPE_CHECKING:
     from tidewheel.daemon.config import Config
+
+_timeout = click.option(
+    "--timeout", default="10s", metavar="DURATION", help="Exit 3 after this long. Default: 10s."
+)
 
 
 def load_config() -> "Config":
     from tidewheel.daemon.config import load
 
-    path = given("config") or os.environ.get("TIDEWHEEL_CONFIG")
+    path = config_path()
     if not path:
         raise click.UsageError("name the config file with --config or TIDEWHEEL_CONFIG")
     return load(path)
@@ -60,19 +66,36 @@ def reload() -> None:
 
 
 @click.command(epilog="Example: tidewheel status --json")
+@_timeout
 @remember
-def status() -> None:
+def status(timeout: str) -> None:
     """Say whether work is moving. Exits 1, with the cause, if it is not."""
-    if not tell("status", wire.Status, _show_status).healthy:
+    with patience(parse_duration(timeout) / SECOND):
+        found = tell("status", Health, _show_status)
+    if not found.healthy:
         sys.exit(1)
 
 
-def _show_status(status: wire.Status) -> None:
+@click.command(epilog="Example: tidewheel metrics | grep tidewheel_messages")
+@_timeout
+@remember
+def metrics(timeout: str) -> None:
+    """Print the metrics, in Prometheus's text format."""
+    with patience(parse_duration(timeout) / SECOND):
+        tell("metrics", Metrics, lambda found: click.echo(found.text, nl=False))
+
+
+def _show_status(status: Health) -> None:
     word, colour = ("healthy", "green") if status.healthy else ("unhealthy", "red")
     click.secho(word + ", stopping" * status.stopping, fg=colour, bold=True)
     for label, lines in (("problem", status.problems), ("warning", status.warnings)):
         for line in lines:
             click.echo(f"{label}   {plain(line)}")
+    if status.held:
+        for name, count in status.held.messages.items():
+            click.echo(f"overdue   {count:,} message{'s' * (count > 1)} for {plain(name)}")
+        for name, since in status.held.jobs.items():
+            click.echo(f"overdue   the job {name}, since {shown(since)}")
     click.echo("messages  " + ", ".join(f"{n:,} {state}" for state, n in status.messages.items()))
     click.echo(f"database  {status.database_bytes / 1e6:,.1f} MB")
     click.echo(f"daemon    {status.version}, pid {status.pid}, since {shown(status.started)}")

@@ -6,6 +6,7 @@ from typing import Any
 import click
 import msgspec
 
+_C1 = {code: f"\\u{code:04x}" for code in range(0x80, 0xA0)}
 _LEVEL_COLOURS = {"debug": "bright_black", "info": "green", "warning": "yellow", "error": "red"}
 
 
@@ -15,6 +16,11 @@ def plain(text: str, lines: bool = False) -> str:
         return text
     kept = "\n\t" if lines else ""
     return "".join(c if c.isprintable() or c in kept else repr(c)[1:-1] for c in text)
+
+
+def without_controls(json: str) -> str:
+    """JSON already escapes the ASCII controls, but a terminal obeys the C1 ones too."""
+    return json if json.isascii() else json.translate(_C1)
 
 
 def shown(value: object) -> str:
@@ -32,10 +38,11 @@ def shown(value: object) -> str:
 def readable_event(event: dict[str, Any], colour: bool) -> str:
     fields = dict(event)
     at, level, name = fields.pop("at"), fields.pop("level"), fields.pop("event")
+    fields.pop("seq", None)
     trace = fields.pop("exception", None)
     label = click.style(f"{level:7}", _LEVEL_COLOURS.get(level)) if colour else f"{level:7}"
     details = " ".join(
-        f"{key}={value!r}" if " " in str(value) else f"{key}={shown(value)}"
+        f"{key}={value!r}" if isinstance(value, str) and " " in value else f"{key}={shown(value)}"
         for key, value in fields.items()
     )
     line = f"{at[:23].rstrip('Z')}Z {label} {name:18} {details}".rstrip()

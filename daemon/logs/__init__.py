@@ -1,0 +1,1 @@
+"""The log. Only `logbook` imports structlog, so the command line can read files without it."""

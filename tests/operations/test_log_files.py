@@ -1,0 +1,58 @@
+"""The capped file, and what readers make of its gaps."""
+
+import resource
+
+from tests.operations.configs import TARGETS
+from tidewheel.daemon.logs import files
+from tidewheel.daemon.logs.events import Selection, make_event
+
+
+def write(folder, numbers, size=100_000):
+    files.LogFile(folder, size).write([make_event("info", "test", seq=n) for n in numbers])
+
+
+def read(folder, limit=files.MOST_EVENTS, after=None):
+    """Each event's number, and a gap's size as a negative one."""
+    page = files.read(folder, Selection(), limit, after)
+    return [event.get("seq") or -event["count"] for event in page.events]
+
+
+def test_the_files_stay_under_their_cap_and_keep_the_latest(tmp_path):
+    write(tmp_path, range(1, 5001))
+    assert 50_000 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 100_000
+    kept = read(tmp_path)
+    assert kept == list(range(kept[0], 5001))
+    assert read(tmp_path, 2) == read(tmp_path, after=4998) == [4999, 5000]
+    assert read(tmp_path, 0) == read(tmp_path, after=5000) == []
+
+
+def test_a_follower_that_fell_behind_is_told_by_how_much(tmp_path):
+    write(tmp_path, range(1, 5001))
+    missed, *kept = read(tmp_path, after=10)
+    assert len(kept) - missed == 4990
+    assert read(tmp_path, 2, after=4990) == [-8, 4999, 5000]
+
+
+def test_a_torn_line_costs_only_itself(tmp_path):
+    write(tmp_path, [1, 2])
+    with open(tmp_path / files.NAME, "ab") as file:
+        file.write(b'{"at": "20\xc3')
+    assert read(tmp_path) == [1, 2]
+    write(tmp_path, [4])
+    assert read(tmp_path) == [1, 2, -1, 4]
+    assert read(tmp_path, after=2) == [-1, 4]
+
+
+async def test_the_log_comes_back_after_the_disk_was_full(rig):
+    daemon = await rig.serve(TARGETS)
+    limits = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE)
+    await rig.client.call("logs")
+    size = rig.database.with_name(files.NAME).stat().st_size
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (size + 10, limits[1]))
+    assert (await rig.cli("send", "act")).status == 1
+    await daemon.event("storage.failed")
+    await rig.client.call("logs")
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, limits)
+    await daemon.event("storage.recovered")
+    names = [event["event"] for event in (await rig.client.call("logs"))["events"]]
+    assert names[names.index("log.dropped") + 1] == "storage.recovered"
