@@ -6,7 +6,6 @@ import signal
 import socket
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -17,16 +16,13 @@ from tidewheel.times import MINUTE
 
 
 async def kill_the_guardian(rig, daemon, crashes):
-    """A worker's parent is the guardian process, whose death crashes the guardian actor."""
-    await rig.client.send("held")
-    call = await rig.calls.get()
-    parent = Path(f"/proc/{call.pid}/stat").read_text().rpartition(") ")[2].split()[1]
-    os.kill(int(parent), signal.SIGKILL)
+    """A command's parent is the guardian process, whose death crashes the guardian actor."""
+    os.kill((await rig.result("parent")).result, signal.SIGKILL)
     await daemon.event("actor.crashed", actor="guardian", crashes=crashes)
 
 
 async def test_an_actor_that_keeps_crashing_is_named_and_then_ends_the_process(rig):
-    daemon = await rig.serve('[targets.held]\npython = "handlers:held"\nconcurrency = 1')
+    daemon = await rig.serve('[targets.parent]\ncommand = "echo $PPID"')
     await kill_the_guardian(rig, daemon, 1)
     assert (await rig.cli("status")).status == 0
     await kill_the_guardian(rig, daemon, 2)
@@ -79,9 +75,9 @@ async def test_failing_storage_is_named_until_it_mends(rig, systemd):
 
 async def test_due_work_that_does_not_start_is_named_but_a_paused_target_is_not(rig):
     clock = ManualClock()
-    async with rig.on_clock(clock, TARGETS) as daemon:
-        await rig.client.pause("held")
-        await rig.client.send("held")
+    async with rig.on_clock(clock, TARGETS + '[targets.off]\ncommand = "true"') as daemon:
+        await rig.client.pause("off")
+        await rig.client.send("off")
         daemon.queue.lanes["act"].runner.room = lambda free: 0
         await rig.client.send("act")
         await rig.settle(calls=False)

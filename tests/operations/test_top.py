@@ -38,7 +38,7 @@ async def test_every_section_fits_and_shows_its_figures(rig):
         daemon.progress[(await rig.client.run_job("slow")).id] = Progress(250, 1000)
         await rig.calls.get()
         clock.advance(SECOND)
-        view = msgspec.convert(await rig.json("top"), Overview)
+        view = msgspec.json.decode((await rig.cli("top", "--json")).out, type=Overview)
     for width, height in [(20, 5), (80, 24), (200, 60)]:
         lines = drawn(view, width, height)
         assert len(lines) <= height
