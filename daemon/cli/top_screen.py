@@ -29,9 +29,10 @@ class _Section:
     # A negative width aligns to the right.
     columns: Sequence[tuple[str, int]]
     rows: Sequence[Sequence[Cell]]
+    counts_the_rest: bool = True
 
     def lines(self, room: int) -> list[Text]:
-        fit = len(self.rows) if len(self.rows) <= room else max(room - 1, 1)
+        fit = max(room - 1, 1) if self.counts_the_rest and len(self.rows) > room else room
         heading = self._line([name for name, _ in self.columns])
         heading.stylize("bold reverse")
         lines = [heading, *map(self._line, self.rows[:fit])]
@@ -89,11 +90,11 @@ class Screen:
         return [first, totals, *notes[:3]]
 
     def _targets(self, width: int) -> _Section:
-        # A job's own target is on the board already, unless it has something to show.
+        # A job stands for its own target, or a built-in one, unless that has something to show.
         targets = [
             t
             for t in self._view.targets
-            if ":" not in t.name or t.messages["scheduled"] or t.paused or t.problem
+            if not t.name.startswith(("job:", "@")) or t.next_due or state_of(t) == "broken"
         ]
         targets.sort(key=lambda t: (state_of(t) == "active", t.name not in self._view.recent))
         graphs = min(max((width - 54) // 3, 3), _HISTORY // 2)
@@ -166,7 +167,7 @@ class Screen:
             [whose, what, f"{at:%b %d %H:%M:%S}", self._when(at)]
             for at, whose, what in sorted(due)[:_MOST_UPCOMING]
         ]
-        return _Section(columns, rows)
+        return _Section(columns, rows, counts_the_rest=False)
 
     def _failures(self, width: int) -> _Section:
         failures, name = self._view.failures, _name_width(width)
@@ -176,7 +177,8 @@ class Screen:
             [f.target, str(f.id), Text(plain(f.error), "red"), self._when(f.ended)]
             for f in failures
         ]
-        return _Section([("FAILED", name), ("MESSAGE", digits), ("ERROR", error), ("", -9)], rows)
+        columns = [("FAILED", name), ("MESSAGE", digits), ("ERROR", error), ("", -9)]
+        return _Section(columns, rows, counts_the_rest=False)
 
     def _until(self, moment: datetime) -> float:
         return (moment - self._view.status.now).total_seconds()
