@@ -80,6 +80,8 @@ class Reader:
         return load_zone(value) if kind is ZoneInfo else self._path(value)
 
     def _path(self, text: str) -> Path:
+        if not text or "\0" in text:
+            raise Invalid("a path cannot be empty, or hold a NUL character")
         return Path(os.path.normpath(self.folder / os.path.expanduser(text)))
 
     def _secret(self, table: Mapping[str, object], key: str, where: str) -> Secret:
@@ -97,8 +99,11 @@ class Reader:
             try:
                 path = self._path(os.path.expandvars(value))
                 return Secret(path.read_text("utf-8-sig").rstrip("\r\n"))
-            except (OSError, UnicodeError) as error:
-                reason = getattr(error, "strerror", "it is not UTF-8 text")
+            except (OSError, UnicodeError, Invalid) as error:
+                undecodable = isinstance(error, UnicodeError)
+                reason = (
+                    "it is not UTF-8 text" if undecodable else getattr(error, "strerror", error)
+                )
                 raise Invalid(f'{where}.{key} = "{value}": cannot be read: {reason}') from None
         return Secret(value)
 

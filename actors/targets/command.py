@@ -5,6 +5,8 @@ import os
 import shutil
 from contextlib import ExitStack
 
+import msgspec
+
 from tidewheel.actors.calls import Call, Outcome, Verdict
 from tidewheel.actors.targets.runner import OUTPUT_TAIL, TaskRunner, as_result, tail
 from tidewheel.actors.targets.settings import CommandTarget
@@ -33,7 +35,7 @@ class CommandRunner(TaskRunner[CommandTarget]):
                 self.target.cwd or self.site.folder,
                 self._environment(call, stack),
                 stdin=_in_memory(call.payload and call.payload + b"\n", stack),
-                stdout=self._collect(stack, (printed, MAX_PAYLOAD), (output, OUTPUT_TAIL)),
+                stdout=self._collect(stack, (printed, MAX_PAYLOAD + 2), (output, OUTPUT_TAIL)),
                 stderr=self._collect(stack, (output, OUTPUT_TAIL)),
             )
             try:
@@ -44,7 +46,10 @@ class CommandRunner(TaskRunner[CommandTarget]):
         verdict: Verdict = "lost" if exit.lost else "retry"
         # Many programs exit 0 when told to stop, which does not mean that they finished.
         if exit.status == 0 and self._aborted.get(call.id, "interrupt") == "interrupt":
-            return Outcome([call], "done", as_result(bytes(printed)), output=tail(output))
+            # The end of what was cut short is text, even if it happens to read as JSON.
+            whole = len(printed) <= MAX_PAYLOAD + len(b"\n")
+            result = as_result(bytes(printed)) if whole else msgspec.json.encode(tail(printed))
+            return Outcome([call], "done", result, output=tail(output))
         last = (tail(output) or "").strip().rpartition("\n")[2][-200:]
         error = f"{exit}: {last}" if last else str(exit)
         return Outcome([call], verdict, error=error, output=tail(output))
@@ -57,11 +62,17 @@ class CommandRunner(TaskRunner[CommandTarget]):
             "KEY": call.key,
             "HEADERS": call.headers,
             "JOB": call.job,
+            "PREVIOUS_FILE": None,
         }
         if call.previous is not None:
             about["PREVIOUS_FILE"] = f"/proc/{os.getpid()}/fd/{_in_memory(call.previous, stack)}"
-        given = {f"TIDEWHEEL_{name}": value for name, value in about.items() if value is not None}
-        return {**self.site.environment, **self.target.env, **given}
+        environment = {**self.site.environment, **self.target.env}
+        for name, value in about.items():
+            if value is None:
+                environment.pop(f"TIDEWHEEL_{name}", None)
+            else:
+                environment[f"TIDEWHEEL_{name}"] = value
+        return environment
 
     def _collect(self, stack: ExitStack, *tails: tuple[bytearray, int]) -> int:
         """A pipe's writing end. The last of what comes through it is kept in each buffer."""

@@ -1,11 +1,12 @@
 """Targets that make an HTTP request, signed as Standard Webhooks lays down."""
 
+import asyncio
 import base64
 import hmac
 import json
 import ssl
 import time
-from email.utils import parsedate_to_datetime
+from email.utils import mktime_tz, parsedate_tz
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -90,12 +91,12 @@ class UrlRunner(TaskRunner[UrlTarget]):
 
 
 async def _read_some(response: aiohttp.ClientResponse) -> bytes:
-    """The status has decided already, so a body that breaks off changes nothing."""
+    """The status has decided already, so a body that breaks off or stalls changes nothing."""
     body = bytearray()
     try:
         while len(body) <= MAX_PAYLOAD and (part := await response.content.readany()):
             body += part
-    except aiohttp.ClientError:
+    except (aiohttp.ClientError, asyncio.CancelledError):
         pass
     return bytes(body)
 
@@ -103,14 +104,16 @@ async def _read_some(response: aiohttp.ClientResponse) -> bytes:
 def retry_after(header: str, now: float) -> int | None:
     """Seconds or a date, as microseconds from now, and at most a day."""
     try:
-        seconds = (
-            int(header) if header.isdigit() else parsedate_to_datetime(header).timestamp() - now
-        )
+        date = parsedate_tz(header)  # One without a zone is in GMT.
+        seconds = mktime_tz(date) - now if date else int(header)
     except (ValueError, OverflowError):
         return None
     return int(min(max(seconds, 0) * SECOND, DAY))
 
 
-@cache
 def _trust(ca_file: Path | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=ca_file)
+    """A file is read afresh, so that a reload picks up a new authority."""
+    return ssl.create_default_context(cafile=ca_file) if ca_file else _public_authorities()
+
+
+_public_authorities = cache(ssl.create_default_context)

@@ -10,7 +10,7 @@ import msgspec
 from tidewheel.client import Client
 from tidewheel.errors import Invalid
 from tidewheel.locate import find_socket
-from tidewheel.rpc import Request
+from tidewheel.rpc import Request, decode
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
@@ -69,7 +69,7 @@ def ask(method: str, returns: type[R], /, **params: object) -> R:
 def tell(method: str, returns: type[R], show: Callable[[R], object], /, **params: object) -> R:
     """Call a method and print its result: unchanged with `--json`, and otherwise by `show`."""
     raw = ask(method, msgspec.Raw, **params)
-    result = msgspec.json.decode(raw, type=returns)
+    result = decode(raw, returns)
     emit(raw, lambda: show(result))
     return result
 

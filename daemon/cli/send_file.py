@@ -17,6 +17,7 @@ from tidewheel.errors import Conflict, ConnectionLost, Invalid, TidewheelError, 
 _BATCH_MESSAGES = 2000
 _BATCH_BYTES = 4 << 20
 _LONGEST_LINE = wire.MAX_PAYLOAD * 4
+_NULL = msgspec.Raw(b"null")
 _read = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -72,7 +73,8 @@ def _parse(line: str, where: str) -> dict[str, msgspec.Raw]:
     if len(line) >= _LONGEST_LINE:
         raise TooLarge(f"{where}: the line is far over the 1 MiB of a payload. Nothing was sent.")
     try:
-        return _read(line.encode())
+        # Exports write null for an empty column, which must not undo an option such as --in.
+        return {name: value for name, value in _read(line.encode()).items() if value != _NULL}
     except UnicodeError:
         problem = "it is not UTF-8; save the file as UTF-8"
     except (ValueError, RecursionError) as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 from itertools import count
 from typing import Self, cast
 
@@ -15,13 +16,12 @@ class AsyncClient(Methods):
     """Tasks share one connection, and requests made together share a write and an fsync.
 
     It connects when first used, and again after the daemon restarts. It never sends a request
-    twice: one that was cut off raises `ConnectionLost`.
+    twice: one that was cut off raises `ConnectionLost`. Each event loop gets its own connection.
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.path = find_socket(path)
-        self._link: _Link | None = None
-        self._connecting = asyncio.Lock()
+        self._here = threading.local()
         self._ids = count(1)
 
     async def __aenter__(self) -> Self:
@@ -31,27 +31,41 @@ class AsyncClient(Methods):
         await self.close()
 
     async def close(self) -> None:
-        if self._link:
-            self._link.transport.abort()
+        if link := self._connector().link:
+            link.transport.abort()
             await asyncio.sleep(0)
 
     async def perform(self, request: rpc.Request[rpc.R]) -> rpc.R:
         ident = next(self._ids)
         line = rpc.write_request(ident, request)
-        link = self._link
+        connector = self._connector()
+        link = connector.link
         if link is None or link.transport.is_closing():
-            link = await self._connect()
+            link = await connector.connect(self.path)
         return rpc.result_of(await link.send(ident, line), request)
 
-    async def _connect(self) -> "_Link":
+    def _connector(self) -> "_Connector":
+        """A thread runs one loop at a time, but a client may outlive the loop."""
+        found: _Connector | None = getattr(self._here, "connector", None)
+        if found is None or found.loop is not asyncio.get_running_loop():
+            found = self._here.connector = _Connector()
+        return found
+
+
+class _Connector:
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.link: _Link | None = None
+        self._connecting = asyncio.Lock()
+
+    async def connect(self, path: str) -> "_Link":
         async with self._connecting:
-            if self._link is None or self._link.transport.is_closing():
-                loop = asyncio.get_running_loop()
+            if self.link is None or self.link.transport.is_closing():
                 try:
-                    _, self._link = await loop.create_unix_connection(_Link, self.path)
+                    _, self.link = await self.loop.create_unix_connection(_Link, path)
                 except OSError as error:
-                    raise rpc.no_daemon(self.path, error) from None
-            return self._link
+                    raise rpc.no_daemon(path, error) from None
+            return self.link
 
 
 class _Link(asyncio.Protocol):

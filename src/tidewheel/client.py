@@ -4,6 +4,8 @@ import os
 import socket
 from typing import Self
 
+import msgspec
+
 from tidewheel import rpc
 from tidewheel.locate import find_socket
 from tidewheel.methods import Methods
@@ -41,14 +43,14 @@ class Client(Methods):
         try:
             if sent < len(line):
                 connection.sendall(memoryview(line)[sent:])
-            reply = _receive(connection)
+            reply = rpc.read_reply(_receive(connection))
         except BaseException as error:
             connection.close()
-            if isinstance(error, OSError):
+            if isinstance(error, OSError | msgspec.DecodeError):
                 raise rpc.connection_lost() from error
             raise
         self._idle.append(connection)
-        return rpc.result_of(rpc.read_reply(reply), request)
+        return rpc.result_of(reply, request)
 
     def _begin(self, line: bytes) -> tuple[socket.socket, int]:
         """Start sending. A socket whose daemon has gone takes no byte, so another may be tried."""

@@ -47,8 +47,25 @@ def write_request(ident: int, request: Request[Any]) -> bytes:
 def result_of(reply: Reply, request: Request[R]) -> R:
     if reply.error:
         raise from_kind(reply.error.data.get("kind", ""), reply.error.message)
-    result: R = _decoder(request.returns).decode(reply.result)  # type: ignore[arg-type]
+    return decode(reply.result, request.returns)
+
+
+def decode(raw: msgspec.Raw, returns: type[R]) -> R:
+    try:
+        result: R = _decoder(returns).decode(raw)  # type: ignore[arg-type]
+    except msgspec.ValidationError:
+        # One payload with a number too large for Python must not hide the messages beside it.
+        import json
+
+        result = msgspec.convert(json.loads(bytes(raw), parse_int=_integer), returns)
     return result
+
+
+def _integer(digits: str) -> float:
+    try:
+        return int(digits)
+    except ValueError:
+        return float(digits)
 
 
 _decoder = cache(msgspec.json.Decoder)

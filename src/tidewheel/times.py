@@ -20,7 +20,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST = 1000 * 365 * DAY
 # durationpy passes over text that it does not know, and reads "mm" as months.
-_DURATION = re.compile(r"(\d{1,15}(\.\d{1,9})?(us|ms|s|m|h|d|w)){1,7}", re.ASCII)
+_DURATION = re.compile(r"(\d{1,15}(\.\d{1,20})? *(us|ms|s|m|h|d|w) *){1,7}", re.ASCII)
 
 
 def to_micros(moment: datetime) -> int:
@@ -60,12 +60,12 @@ def parse_duration(value: object) -> int:
 
 @lru_cache(maxsize=256)
 def _seconds_in(text: str) -> float | None:
-    text = text.replace(" ", "")
+    text = text.strip()
     if text == "0":
         return 0
     try:
         if _DURATION.fullmatch(text):
-            return float(durationpy.from_str(text).total_seconds())
+            return float(durationpy.from_str(text.replace(" ", "")).total_seconds())
         # ISO 8601, which is how the Python clients write a timedelta.
         return msgspec.convert(text, timedelta).total_seconds()
     except msgspec.ValidationError:
@@ -76,9 +76,10 @@ def _seconds_in(text: str) -> float | None:
 
 def parse_instant(value: object, zone: tzinfo | None = None) -> int:
     """Read RFC 3339 text or a `datetime`. One without an offset needs `zone`."""
+    text = value.upper() if isinstance(value, str) else ""
     try:
-        moment = value if isinstance(value, datetime) else datetime.fromisoformat(value.upper())  # type: ignore[attr-defined]
-    except (AttributeError, ValueError) as error:
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(text)
+    except ValueError as error:
         cause = f" ({error})" if "must be" in str(error) or "range" in str(error) else ""
         raise Invalid(
             f"{value!r:.60} is not an instant{cause}; write it like '2030-05-01T09:00:00Z'"

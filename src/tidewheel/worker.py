@@ -68,6 +68,8 @@ class Channel:
         after = error.after if isinstance(error, Retry) else None
         if isinstance(after, timedelta):
             after = after.total_seconds()
+        if isinstance(after, float):
+            after = f"{after:f}s"  # Never with an exponent.
         delay = after if after is None or isinstance(after, str) else f"{after}s"
         verdict = "refused" if isinstance(error, Fail) else "retry"
         self._others.append([message, verdict, None, _text(error), trace, delay])
@@ -79,7 +81,10 @@ class Channel:
 
 
 def _text(error: BaseException) -> str:
-    return _clean(f"{type(error).__name__}: {error}".removesuffix(": "))
+    detail = ""
+    with suppress(Exception):  # Its __str__ is the application's code too.
+        detail = str(error)
+    return _clean(f"{type(error).__name__}: {detail}".removesuffix(": "))
 
 
 def _clean(text: str) -> str:
@@ -100,6 +105,8 @@ def _load(reference: str) -> Any:
         found = getattr(found, name)
     if not callable(found):
         raise TypeError(f"{reference} is not a function")
+    if inspect.isgeneratorfunction(found) or inspect.isasyncgenfunction(found):
+        raise TypeError(f"{reference} is a generator, so calling it would do nothing")
     return found
 
 
@@ -184,8 +191,8 @@ def main(reference: str, setup: str = "") -> None:
     # Bytecode is stamped to the second, so a reload just after an edit could run stale code.
     sys.dont_write_bytecode = True
     try:
-        if setup:
-            _load(setup)()
+        if setup and inspect.isawaitable(_load(setup)()):
+            raise TypeError(f"the setup function {setup} must be a plain def")
         handler = _load(reference)
     except BaseException as error:
         channel.say("broken", _text(error))
