@@ -45,6 +45,8 @@ async def test_an_interval_keeps_to_its_start_without_drift_and_stops_at_its_end
 async def test_a_year_in_several_zones_fires_each_day_once_at_its_local_time(rig):
     zones = ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "Asia/Kathmandu"]
     async with rig.on_clock(ManualClock(), TARGETS):
+        await rig.client.disable_job("standard-delete")
+        await rig.client.disable_job("standard-recover")
         for n, zone in enumerate(zones):
             await rig.client.add_job(f"z{n}", cron="15 2 * * *", timezone=zone, targets=["note"])
         await rig.advance("365d")
