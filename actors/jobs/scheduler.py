@@ -8,6 +8,8 @@ from itertools import islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import anyio
+
 from tidewheel.actors.jobs.definition import Definition
 from tidewheel.actors.jobs.types import check_targets, read_job
 from tidewheel.actors.reading import Reader
@@ -117,9 +119,9 @@ class Scheduler(ErrandActor):
                 self.mailbox.wake()
 
     async def _rebuild(self) -> None:
-        roster, defined = self._roster, {}
-        for name, settings in (await self._store.read(jobs.added)).items():
-            defined[name] = read_job(Reader(), name, settings, "socket", roster.zone)
+        roster = self._roster
+        added = await self._store.read(jobs.added)
+        defined = await anyio.to_thread.run_sync(_read_added, added, roster.zone)
         self.jobs = defined | dict(roster.jobs)
         self._stale = False
         try:
@@ -195,3 +197,8 @@ class Scheduler(ErrandActor):
     def _changed(self) -> None:
         for listener in self.on_change:
             listener()
+
+
+def _read_added(added: dict[str, dict[str, Any]], zone: ZoneInfo) -> dict[str, Definition]:
+    """There may be thousands, so this runs off the event loop."""
+    return {name: read_job(Reader(), name, table, "socket", zone) for name, table in added.items()}
