@@ -5,7 +5,7 @@ from tidewheel.actors.housekeeping.settings import ArchiveMessages, DeleteMessag
 from tidewheel.actors.housekeeping.wording import counted
 from tidewheel.actors.jobs.definition import Progress, Report
 from tidewheel.actors.jobs.work import Work
-from tidewheel.actors.store import old_runs, retention
+from tidewheel.actors.store import greeting_records, old_runs, retention
 from tidewheel.actors.store.matching import Clause, all_of
 
 _RECORDS_A_TRANSACTION = 200
@@ -18,7 +18,11 @@ async def perform(_: DeleteMessages, work: Work) -> Report:
     counts = f"{counted(messages, 'message')}, {counted(runs, 'old run')}"
     if work.dry_run:
         return Report(processed=messages, summary=f"would delete {counts}")
-    return Report(processed=messages, summary=f"deleted {counts}")
+    records = 0
+    while pruned := await work.store.write(greeting_records.prune, _RECORDS_A_TRANSACTION):
+        records += pruned
+    summary = f"deleted {counts}, {counted(records, 'greeting record')}"
+    return Report(processed=messages, summary=summary)
 
 
 async def _delete_messages(work: Work, now: int) -> int:

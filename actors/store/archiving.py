@@ -30,8 +30,8 @@ def begin(tx: Transaction, batches: list[Batch]) -> None:
 
 
 def release(tx: Transaction, receipt: Receipt) -> int:
-    """Delete a receipt's messages. Every change lengthens the audit trail, so one that has
-    changed since it was verified stays, to be copied again."""
+    """Delete a receipt's messages. One whose audit trail has grown since it was verified has
+    been changed, so it stays, to be copied again."""
     is_open = "SELECT 1 FROM archiving WHERE batch = ? AND NOT closed"
     if not tx.db.execute(is_open, (receipt.batch,)).fetchall():
         return 0

@@ -23,6 +23,7 @@ from tests.housekeeping.traffic import (
 )
 from tidewheel import Conflict, NotFound, TooLate
 from tidewheel.actors.store import archive_files as files
+from tidewheel.actors.store import archiving
 from tidewheel.times import DAY
 
 CONFIG = TARGETS + ARCHIVE
@@ -163,6 +164,17 @@ async def test_a_cancelled_run_leaves_no_spare_copies(rig, after):
         assert (await rig.client.run_job("keep", wait=True)).status == "cancelled"
         assert (archived_rows(rig), len(await listed(rig))) == ([], 50)
         assert (await run(rig, "keep")).processed == 50
+
+
+async def test_a_delete_that_arrives_after_its_batch_was_closed_removes_nothing(rig):
+    async with rig.on_clock(ManualClock(), CONFIG) as daemon:
+        write = daemon.store.write
+        await fill(rig, 2)
+        await write(archiving.begin, [archiving.Batch(7, "1970-01", 0, 2)])
+        assert await write(archiving.release, archiving.Receipt(7, "[1]", "{}")) == 1
+        await write(archiving.close, 7)  # From here on, its copies may be dropped.
+        assert await write(archiving.release, archiving.Receipt(7, "[2]", "{}")) == 0
+        assert await listed(rig) == [2]
 
 
 async def test_two_archive_jobs_and_a_delete_job_at_once_move_each_message_once(rig):

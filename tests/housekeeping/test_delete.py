@@ -3,6 +3,7 @@
 import pytest
 
 from tests.clock import ManualClock
+from tests.greetings import desk
 from tests.housekeeping.traffic import (
     ARCHIVE,
     TARGETS,
@@ -13,6 +14,7 @@ from tests.housekeeping.traffic import (
     run,
     without_standard_jobs,
 )
+from tests.smtp import SmtpServer
 from tidewheel import Conflict, Invalid
 from tidewheel.actors.store import retention
 
@@ -122,6 +124,23 @@ async def test_old_runs_are_pruned_but_not_the_latest_the_open_or_the_totals(rig
         assert (tick.runs, tick.processed_total) == (105, 105)
         await client.resume("slow")
         assert (await client.wait_run(stuck.id)).status == "green"
+
+
+async def test_greeting_records_go_once_they_prevent_no_repeat(rig, tmp_path, monkeypatch):
+    monkeypatch.setattr("tidewheel.actors.housekeeping.delete._RECORDS_A_TRANSACTION", 2)
+    clock = ManualClock("2029-12-30T00:00:00Z")
+    async with SmtpServer(tmp_path) as server, rig.on_clock(clock, desk.config(server, ["12-31"])):
+        await without_standard_jobs(rig)
+        for name in "abcde":
+            await desk.add(rig, name, desk.SYDNEY)
+        await rig.advance("735d")
+
+        assert "6 greeting records" in (await run(rig, "standard-delete")).summary
+
+        kept = [await desk.totals(rig, year=year) for year in (2029, 2030, 2031)]
+        assert kept == [{}, {"sent": 5}, {"sent": 5}]
+        await rig.advance("2d")
+        assert len(server.received) == 15
 
 
 async def test_the_standard_jobs_run_daily_and_can_only_be_switched(rig):
