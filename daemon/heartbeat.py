@@ -8,6 +8,8 @@ from tidewheel.daemon import systemd
 from tidewheel.daemon.cli.text import plain
 from tidewheel.daemon.commands.daemon import status_of
 from tidewheel.daemon.tree import Daemon
+from tidewheel.errors import describe
+from tidewheel.wire import Status
 
 _EVERY = 2.0
 _LONGEST_STATUS = 300
@@ -26,9 +28,15 @@ async def beat(daemon: Daemon) -> None:
 async def report(daemon: Daemon) -> None:
     """Keeps the line in `systemctl status` up to date."""
     while os.environ.get("NOTIFY_SOCKET"):
-        status = await status_of(daemon)
-        counts = (f"{status.messages[s]:,} {s}" for s in ("scheduled", "running", "failed"))
-        word = "stopping" if status.stopping else "healthy" if status.healthy else "unhealthy"
-        detail = "; ".join(status.problems) or ", ".join(counts)
-        systemd.notify(f"STATUS={word}: {plain(detail)[:_LONGEST_STATUS]}")
+        try:
+            line = _summary(await status_of(daemon))
+        except Exception as error:  # A status line is no reason to end the daemon.
+            line = f"unknown: {describe(error)}"
+        systemd.notify(f"STATUS={plain(line)[:_LONGEST_STATUS]}")
         await anyio.sleep(_EVERY)
+
+
+def _summary(status: Status) -> str:
+    counts = (f"{status.messages[s]:,} {s}" for s in ("scheduled", "running", "failed"))
+    word = "stopping" if status.stopping else "healthy" if status.healthy else "unhealthy"
+    return f"{word}: {'; '.join(status.problems) or ', '.join(counts)}"

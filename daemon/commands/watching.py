@@ -47,6 +47,7 @@ async def logs(daemon: "Daemon", params: Tail, _: Peer) -> EventPage:
 async def trace(daemon: "Daemon", params: Selection, peer: Peer) -> Events:
     """Gather events for this connection from now on, whatever the daemon's own level."""
     peer.hold("trace", daemon.telemetry.tracer.begin(params), daemon.telemetry.tracer.end)
+    await anyio.to_thread.run_sync(logbook.flush)  # Whatever came before is now in the file.
     return Events([])
 
 

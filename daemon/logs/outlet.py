@@ -68,7 +68,10 @@ class Outlet(Buffer):
                 self._changed.wait_for(lambda: self._events or not self._open)
                 events = self._take()
                 self._taken += 1
-            lost = self._write(events) if events else 0
+            try:
+                lost = self._write(events) if events else 0
+            except Exception:  # There is nowhere to report it, and later events may fare better.
+                lost = len(events)
             with self._changed:
                 self.missed += lost or 0
                 self._written += 1

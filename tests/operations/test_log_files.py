@@ -5,6 +5,7 @@ import resource
 from tests.operations.configs import TARGETS
 from tidewheel.daemon.logs import files
 from tidewheel.daemon.logs.events import Selection, make_event
+from tidewheel.daemon.logs.outlet import Outlet
 
 
 def write(folder, numbers, size=100_000):
@@ -41,6 +42,15 @@ def test_a_torn_line_costs_only_itself(tmp_path):
     write(tmp_path, [4])
     assert read(tmp_path) == [1, 2, -1, 4]
     assert read(tmp_path, after=2) == [-1, 4]
+
+
+def test_an_event_that_cannot_be_written_does_not_end_the_writing(tmp_path):
+    outlet = Outlet(files.LogFile(tmp_path, 100_000).write)
+    for number, text in enumerate(["fine", "\ud800", "fine"], 1):
+        outlet.put(make_event("info", "test", seq=number, text=text))
+        outlet.flush(10)
+    outlet.close()
+    assert read(tmp_path) == [1, -1, 3]
 
 
 async def test_the_log_comes_back_after_the_disk_was_full(rig):

@@ -45,7 +45,7 @@ async def test_the_default_folder_is_read_without_a_config(rig):
     home = {"XDG_STATE_HOME": str(rig.folder), "XDG_RUNTIME_DIR": "", "TIDEWHEEL_SOCKET": ""}
     rig.config.write_text("")
     daemon = await rig.serve(env=home)
-    await rig.cli("logs", "--socket", rig.folder / "tidewheel/control.sock")
+    await rig.cli("logs", "--socket", rig.folder / "tidewheel/control.sock")  # Flushes the file.
     await daemon.kill()
     assert "daemon.ready" in names(await printed(rig, **home))
 

@@ -117,7 +117,7 @@ async def test_the_watchdog_starves_while_an_actor_is_stuck(rig, systemd, monkey
         await systemd.hears("WATCHDOG=1")
         stuck = daemon.store.write(hang)
         await asyncio.to_thread(entered.wait)
-        # Fifty beats' worth of silence, by the daemon's own account.
+        # Until the daemon itself says that fifty beats have gone by.
         while (status := await rig.client.status()).healthy:
             systemd.heard()
         await rig.client.status()
