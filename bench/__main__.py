@@ -2,13 +2,14 @@
 
 import argparse
 
-from bench import jobs, queueing, targets, wide
+from bench import greetings, jobs, queueing, targets, wide
 from bench.row import HEADER
 from tidewheel.errors import unknown
 
 GROUPS = {
     "speed": [*queueing.ROWS, *targets.ROWS],
     "jobs": jobs.ROWS,
+    "greetings": greetings.ROWS,
     "wide": wide.ROWS,
 }
 

@@ -56,6 +56,7 @@ class _Tail:
         self._params = msgspec.structs.asdict(wanted)
         self._place: int | None = None
         self._printed_to = ""
+        self._ahead = False
         self._socket_named = bool(given("socket") or os.environ.get("TIDEWHEEL_SOCKET"))
         # A socket alone does not say whose folder to read.
         self._folder = state_folder() if config_path() or not self._socket_named else None
@@ -79,7 +80,10 @@ class _Tail:
     def catch_up(self, lines: int) -> None:
         page = self._read(lines if self._place is None else files.MOST_EVENTS)
         events = page.events
-        if page.last < (self._place or 0):  # The log was deleted, or a crash lost its end.
+        # The file may lag behind a trace, have lost its end in a crash, or have been deleted.
+        # Numbers then say nothing of what has been printed, so times do, until there is news.
+        self._ahead |= page.last < (self._place or 0)
+        if self._ahead:
             events = [e for e in events if "seq" in e and e["at"] > self._printed_to]
         self._place = page.last
         self._print(events)
@@ -97,7 +101,7 @@ class _Tail:
     def _print(self, events: list[Event]) -> None:
         for event in events:
             emit(event, partial(_show, event))
-            self._printed_to = event["at"]
+            self._printed_to, self._ahead = event["at"], False
 
     def _read(self, limit: int) -> EventPage:
         # The file comes first: it works beside a hung daemon, and does not make systemd start one.

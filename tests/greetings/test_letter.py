@@ -46,7 +46,7 @@ def test_a_greeting_is_read_from_its_table():
     ("changes", "words"),
     [
         ({"cron": "0 0 * * *"}, "remove cron"),
-        ({"every": 1}, "remove every"),
+        ({"every": 1_000_000}, "remove every"),
         ({"occasions": ()}, "occasions is empty"),
         ({"occasions": ("march-equinox", "March Equinox")}, "listed twice"),
         ({"local_time": "25:00"}, "not a local time"),

@@ -1,5 +1,7 @@
 """The capped file, and what readers make of its gaps."""
 
+import asyncio
+import os
 import resource
 
 from tests.operations.configs import TARGETS
@@ -51,6 +53,33 @@ def test_an_event_that_cannot_be_written_does_not_end_the_writing(tmp_path):
         outlet.flush(10)
     outlet.close()
     assert read(tmp_path) == [1, -1, 3]
+
+
+async def test_a_follower_repeats_nothing_when_the_file_is_behind_it(rig, spawn):
+    rig.write("")
+    folder = rig.database.parent
+    folder.mkdir()
+    events = [make_event("info", "test", seq=n) for n in range(1, 5)]
+    file = files.LogFile(folder, 100_000)
+    file.write(events[:3])
+    requests = asyncio.Queue()
+
+    async def refuse(reader, writer):
+        await reader.readline()
+        requests.put_nowait(None)
+        writer.close()
+
+    # Each attempt to trace is followed by a reading of the file.
+    async with await asyncio.start_unix_server(refuse, rig.socket):
+        follower = await spawn("logs", "-f", "--json", "--level=debug")
+        await follower.event("test", seq=3)
+        path = folder / files.NAME
+        os.truncate(path, path.read_bytes().index(b"\n") + 1)
+        for _ in range(requests.qsize() + 2):
+            await requests.get()
+        file.write(events[1:])
+        await follower.event("test", seq=4)
+    assert [event["seq"] for event in follower.events] == [1, 2, 3, 4]
 
 
 async def test_the_log_comes_back_after_the_disk_was_full(rig):
