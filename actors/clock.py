@@ -7,10 +7,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from tidewheel.times import SECOND
+from tidewheel.times import MILLISECOND, SECOND
 
 
 class Clock:
+    # What must be on disk by an instant is written this long before it, so no fsync makes it late.
+    lead = 3 * MILLISECOND
+
     def now(self) -> int:
         """Microseconds since 1970. It may step either way."""
         return time.time_ns() // 1000

@@ -29,6 +29,18 @@ class Lane:
         limit: int = self.runner.target.concurrency
         return limit - sum(len(runner.running) for runner in self.runners)
 
+    @property
+    def spare(self) -> int:
+        """Room for messages that are not quite due. Half is kept for any that are sent meanwhile.
+
+        There is none where an early claim could cost something: a place under the rate limit, or,
+        in a crash, the only attempt.
+        """
+        if self.runner is None or self.pace or not self.runner.target.rerun:
+            return 0
+        limit: int = self.runner.target.concurrency
+        return self.free - (limit + 1) // 2
+
     def replace(self, runner: Runner[Any] | None) -> Runner[Any] | None:
         """Put another runner in charge, and return the one that must now drain."""
         old, self.runner = self.runner, runner

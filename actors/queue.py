@@ -4,15 +4,18 @@ import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import anyio
 
-from tidewheel.actors.calls import Outcome
+from tidewheel.actors.calls import Call, Outcome
 from tidewheel.actors.lane import Lane
 from tidewheel.actors.runtime import ErrandActor, Ready
 from tidewheel.actors.store import claims
 from tidewheel.actors.store.actor import Store
+from tidewheel.actors.store.claims import Room
 from tidewheel.actors.store.transaction import Changes
 from tidewheel.actors.targets.kinds import make_runner
 from tidewheel.actors.targets.runner import Runner, Site
@@ -23,6 +26,8 @@ from tidewheel.times import SECOND, format_duration
 
 _STUCK_AFTER = 10 * SECOND
 _LAST_WAIT = 10.0
+_MOST_A_TURN = 1000  # so that no transaction is long
+_NO_ROOM = Room(0)
 
 
 class Queue(ErrandActor):
@@ -46,7 +51,7 @@ class Queue(ErrandActor):
         self._quiet = asyncio.Event()
         store.on_commit.append(self._heard)
         store.on_mend.append(self._distrust)
-        timers.on_step.append(lambda _: self._wake_all())
+        timers.on_step.append(self._stepped)
 
     def open(self) -> None:
         self._claiming = True
@@ -148,7 +153,7 @@ class Queue(ErrandActor):
             self._expiry = None
             self._expect_expiry(await self._store.write(claims.expire_overdue))
         woken, self._woken = self._woken, set()
-        rooms = {lane.name: room for lane in woken if (room := self._room(lane)) > 0}
+        rooms = {lane.name: room for lane in woken if (room := self._room(lane)).count}
         if not rooms and not self._outcomes:
             return
         handed = len(self._outcomes)
@@ -161,23 +166,49 @@ class Queue(ErrandActor):
                 lane.last_start = steady
                 if lane.pace:
                     lane.pace.take(len(calls), steady)
-                lane.runner.start(calls)
+                if rooms[name].ahead:
+                    self._start_when_due(lane.runner, calls)
+                else:
+                    lane.runner.start(calls)
 
-    def _room(self, lane: Lane) -> int:
-        """How many to claim. If none, something is sure to wake the lane when that changes."""
+    def _room(self, lane: Lane) -> Room:
+        """What to claim. If nothing, something is sure to wake the lane when that changes."""
         if not self._claiming or lane.runner is None or lane.next_due is None:
-            return 0
-        now, room = self._clock.now(), lane.free
+            return _NO_ROOM
+        now, count, ahead = self._clock.now(), lane.free, 0
         if lane.next_due > now:
-            self._timers.set(lane.alarm, lane.next_due)
-            return 0
-        if lane.pace:
+            count, ahead = lane.spare, self._clock.lead
+            self._wake_for(lane, lane.next_due, now)
+            if lane.next_due > now + ahead:
+                return _NO_ROOM
+        elif lane.pace:
             steady = self._clock.monotonic()
             if wait := lane.pace.wait(steady):
                 self._timers.set(lane.alarm, now + wait)
-                return 0
-            room = min(room, lane.pace.allowed(steady))
-        return lane.runner.room(room) if room > 0 else 0
+                return _NO_ROOM
+            count = min(count, lane.pace.allowed(steady))
+        return Room(lane.runner.room(min(count, _MOST_A_TURN)), ahead) if count > 0 else _NO_ROOM
+
+    def _wake_for(self, lane: Lane, due: int, now: int) -> None:
+        early = due - self._clock.lead
+        self._timers.set(lane.alarm, early if early > now else due)
+
+    def _start_when_due(self, runner: Runner[Any], calls: list[Call]) -> None:
+        runner.reserve(calls)
+        for due, alike in groupby(calls, attrgetter("due")):
+            self._timers.set(partial(runner.release, list(alike)), due)
+        self._put_back_distant(runner)
+
+    def _put_back_distant(self, runner: Runner[Any]) -> None:
+        """After a step back, a reserved call would hold its place until its time came again."""
+        horizon = self._clock.now() + self._clock.lead
+        for call in [call for call in runner.reserved.values() if call.due > horizon]:
+            runner.abort(call.id, "step")
+
+    def _stepped(self, _: int) -> None:
+        for runner in self._runners():
+            self._put_back_distant(runner)
+        self._wake_all()
 
     async def _recover(self, dry_run: bool) -> int:
         live = self._live() + [call.id for outcome in self._outcomes for call in outcome.calls]
@@ -200,10 +231,12 @@ class Queue(ErrandActor):
 
     def _expect(self, lane: Lane, due: int | None) -> None:
         lane.next_due = due
-        if due is not None and due <= self._clock.now():
+        if due is None:
+            self._timers.set(lane.alarm, None)
+        elif due - self._clock.lead <= self._clock.now():
             self._wake(lane)
         else:
-            self._timers.set(lane.alarm, due)
+            self._timers.set(lane.alarm, due - self._clock.lead)
 
     def _expect_expiry(self, expiry: int | None) -> None:
         if expiry is not None and (self._expiry is None or expiry < self._expiry):

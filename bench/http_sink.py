@@ -16,4 +16,6 @@ if __name__ == "__main__":
     print(listener.getsockname()[1], flush=True)
     app = web.Application()
     app.router.add_post("/", accept)
-    web.run_app(app, sock=listener, print=None, access_log=None, loop=uvloop.new_event_loop())
+    web.run_app(
+        app, sock=listener, print=None, access_log=None, backlog=1024, loop=uvloop.new_event_loop()
+    )

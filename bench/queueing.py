@@ -11,6 +11,7 @@ _LATENESS_SECONDS = 8
 
 async def send(tasks: int, usual: int, scale: float) -> float:
     async with serving(target()) as daemon:
+        await daemon.drain(messages(1))  # The worker has booted, and no longer takes a core.
         call = daemon.client.send
         count = sized(usual, scale)
         return await call_rate(lambda _: call("work", PAYLOAD, delay=900), range(count), tasks)
@@ -69,7 +70,7 @@ ROWS = [
         must=3,
         aim=6,
     ),
-    Row("lone", "one sender, one message a call", partial(send, 1, 6000), _senders(1), 0.45, 1),
+    Row("lone", "one sender, one message a call", partial(send, 1, 10_000), _senders(1), 0.45, 1),
     Row(
         "lateness",
         "p99 lateness at 100 a second, Tidewheel with a million others waiting",

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from statistics import median
 
 import aiohttp
@@ -13,7 +14,7 @@ import aiohttp
 from bench.harness import BODY, call_rate, messages, running, serving, sized, target
 from bench.row import Row
 
-_REQUESTS, _CONNECTIONS = 15_000, 64
+_REQUESTS = 30_000
 _SPAWNS, _CHILDREN = 2000, 16
 
 
@@ -23,23 +24,25 @@ def sink() -> Iterator[str]:
         yield f"http://127.0.0.1:{int(server.stdout.readline())}/"
 
 
-async def http(scale: float) -> float:
+async def http(connections: int, scale: float) -> float:
     with sink() as url:
-        config = f'[targets.work]\nurl = "{url}"\nconcurrency = {_CONNECTIONS}'
+        config = f'[targets.work]\nurl = "{url}"\nconcurrency = {connections}'
         async with serving(config) as daemon:
             return await daemon.drain(messages(sized(_REQUESTS, scale)))
 
 
-async def bare_http(scale: float) -> float:
+async def bare_http(connections: int, scale: float) -> float:
     with sink() as url:
-        async with aiohttp.ClientSession(headers={"content-type": "application/json"}) as session:
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), headers={"content-type": "application/json"}
+        ) as session:
 
             async def post(_: int) -> None:
                 async with session.post(url, data=BODY, raise_for_status=True) as response:
                     await response.read()
 
             await post(0)
-            return await call_rate(post, range(sized(_REQUESTS, scale)), _CONNECTIONS)
+            return await call_rate(post, range(sized(_REQUESTS, scale)), connections)
 
 
 async def command(scale: float) -> float:
@@ -77,8 +80,15 @@ async def bare_imports(scale: float) -> float:
     return _milliseconds(lambda: subprocess.run(imports, check=True), scale)
 
 
+def _http_row(name: str, connections: int) -> Row:
+    peers = {"a bare aiohttp loop": partial(bare_http, connections)}
+    workload = f"a URL target, concurrency {connections}"
+    return Row(name, workload, partial(http, connections), peers, 0.6, 0.9)
+
+
 ROWS = [
-    Row("http", "a URL target", http, {"a bare aiohttp loop": bare_http}, 0.6, 0.9),
+    _http_row("http", 500),
+    _http_row("http-64", 64),
     Row("command", "a command target", command, {"a bare spawn loop": bare_spawn}, 0.6, 0.9),
     Row(
         "cli",

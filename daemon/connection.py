@@ -9,16 +9,14 @@ from contextlib import suppress
 from typing import Any, Literal, TypeVar, cast
 
 import msgspec
-import structlog
 
-from tidewheel.errors import Invalid, Stopping, TidewheelError, TooLarge, describe
+from tidewheel.daemon import jsonrpc
+from tidewheel.daemon.jsonrpc import Batch, Id, Reply, refusal
+from tidewheel.errors import Stopping, TooLarge
 from tidewheel.lines import LineBuffer
-from tidewheel.wire import MAX_MESSAGES, MAX_REQUEST
-
-log = structlog.get_logger()
+from tidewheel.wire import MAX_REQUEST
 
 T = TypeVar("T")
-Id = int | float | str | None
 # How much of the connection's allowance a request takes until it is answered. One that waits for
 # something else to happen takes none, and is dropped if the client goes away.
 Cost = Literal["light", "heavy", "waits"]
@@ -29,11 +27,6 @@ _BYTES_A_WEIGHT = 4096
 _MOST_WAITS = 10_000
 _FIRST_WORD = 0.25
 _MOST_UNREAD = 128 << 20
-_PARSE_ERROR, _INVALID_REQUEST, _INVALID_PARAMS, _REFUSED = -32700, -32600, -32602, -32000
-
-
-class UnknownMethod(Invalid):
-    code = -32601
 
 
 class Peer:
@@ -68,27 +61,6 @@ class Peer:
 Dispatch = Callable[[Peer, str, msgspec.Raw], tuple[Cost, Awaitable[object]]]
 
 
-class _Request(msgspec.Struct, gc=False):
-    method: str
-    params: msgspec.Raw = msgspec.Raw(b"{}")
-    id: Id | msgspec.UnsetType = msgspec.UNSET
-
-
-class _Identified(msgspec.Struct):
-    id: Id = None
-
-
-class _Result(msgspec.Struct, gc=False):
-    jsonrpc: str
-    id: Id
-    result: object
-
-
-_read = msgspec.json.Decoder(_Request).decode
-_encode = msgspec.json.Encoder().encode
-Reply = Callable[[bytes | None], None]
-
-
 class Connection(asyncio.Protocol):
     def __init__(self, dispatch: Dispatch, user: str, everyone: set["Connection"]) -> None:
         self._dispatch = dispatch
@@ -96,7 +68,7 @@ class Connection(asyncio.Protocol):
         self._everyone = everyone
         self._loop = asyncio.get_running_loop()
         self._buffer = LineBuffer(MAX_REQUEST)
-        self._lines: deque[bytes | None] = deque()
+        self._lines: deque[bytes | Batch | None] = deque()
         self._pending: dict[asyncio.Future[Any], tuple[Id | msgspec.UnsetType, int, Reply]] = {}
         self._waits: set[asyncio.Future[Any]] = set()
         self._replies: list[bytes] = []
@@ -159,7 +131,11 @@ class Connection(asyncio.Protocol):
     def _serve(self) -> None:
         lines = self._lines
         while lines and self._load < _ALLOWANCE and not self._unread:
-            self._take(lines.popleft(), self._reply)
+            if not isinstance(first := lines.popleft(), Batch):
+                self._take(first, None)
+            elif first.untaken:
+                lines.appendleft(first)
+                self._take(bytes(first.untaken.pop()), first)
         if self._ended:
             if not (lines or self._pending or self._flushing):
                 self._transport.close()
@@ -167,23 +143,27 @@ class Connection(asyncio.Protocol):
             self._paused = bool(lines)
             (self._transport.pause_reading if lines else self._transport.resume_reading)()
 
-    def _take(self, line: bytes | None, reply: Reply) -> None:
+    def _take(self, line: bytes | None, batch: Batch | None) -> None:
+        reply = batch.collect if batch else self._reply
         if line is None:
-            reply(_refusal(None, TooLarge("the request is over the limit of 16 MiB; split it")))
+            reply(refusal(None, TooLarge("the request is over the limit of 16 MiB; split it")))
             return
         try:
             if not line.isascii():
                 line.decode()  # Payloads are passed on undecoded, so they are checked here.
-            request = _read(line)
+            request = jsonrpc.read_request(line)
         except (ValueError, RecursionError) as error:
-            self._take_other(line, error, reply)
+            if found := jsonrpc.read_other(line, error, reply, nested=batch is not None):
+                self._lines.appendleft(found)
             return
         try:
+            if batch:
+                batch.check_room()
             if len(self._waits) >= _MOST_WAITS:
                 raise TooLarge(f"{_MOST_WAITS:,} requests are waiting on this connection already")
             cost, answer = self._dispatch(self._peer, request.method, request.params)
         except Exception as error:
-            reply(None if request.id is msgspec.UNSET else _refusal(request.id, error))
+            reply(None if request.id is msgspec.UNSET else refusal(request.id, error))
             return
         future = asyncio.ensure_future(answer)
         weight = _WEIGHTS[cost] and _WEIGHTS[cost] + len(line) // _BYTES_A_WEIGHT
@@ -195,40 +175,6 @@ class Connection(asyncio.Protocol):
                 future.cancel()
         future.add_done_callback(self._answer)
 
-    def _take_other(self, line: bytes, error: Exception, reply: Reply) -> None:
-        """A line that is not one request: a blank, a batch, or a mistake."""
-        if not line.strip():
-            return
-        code, ident, batch = _PARSE_ERROR, None, []
-        try:
-            if isinstance(error, msgspec.ValidationError):
-                msgspec.json.decode(line, type=msgspec.Raw)
-                code = _INVALID_REQUEST
-                if reply == self._reply and line.lstrip().startswith(b"["):
-                    batch = msgspec.json.decode(line, type=list[msgspec.Raw])
-                else:
-                    ident = msgspec.json.decode(line, type=_Identified).id
-        except (ValueError, RecursionError):
-            pass
-        if len(batch) > MAX_MESSAGES:
-            reply(_refusal(None, TooLarge(f"a batch holds at most {MAX_MESSAGES:,} requests")))
-        elif batch:
-            self._take_batch(batch)
-        else:
-            reply(_refusal(ident, Invalid(f"not a JSON-RPC request: {error}"), code))
-
-    def _take_batch(self, batch: list[msgspec.Raw]) -> None:
-        replies: list[bytes | None] = []
-
-        def collect(reply: bytes | None) -> None:
-            replies.append(reply)
-            if len(replies) == len(batch):
-                joined = b",".join(filter(None, replies))
-                self._reply(b"[%b]" % joined if joined else None)
-
-        for request in batch:
-            self._take(bytes(request), collect)
-
     def _answer(self, future: asyncio.Future[Any]) -> None:
         ident, weight, reply = self._pending.pop(future)
         self._load -= weight
@@ -238,9 +184,11 @@ class Connection(asyncio.Protocol):
         if ident is msgspec.UNSET:
             reply(None)
         elif error:
-            reply(_refusal(ident, error))
+            reply(refusal(ident, error))
         else:
-            reply(_encode(_Result("2.0", ident, future.result())))
+            reply(jsonrpc.encode(jsonrpc.Result("2.0", ident, future.result())))
+        if not self._flushing:
+            self._soon()
 
     def _reply(self, line: bytes | None) -> None:
         if line:
@@ -271,12 +219,3 @@ class Connection(asyncio.Protocol):
                 self._transport.abort()
             else:
                 self._loop.call_later(1, self._check_gone)
-
-
-def _refusal(ident: Id, error: BaseException, code: int | None = None) -> bytes:
-    if not isinstance(error, TidewheelError):
-        log.error("control.crashed", exc_info=error)
-    kind = getattr(error, "kind", "internal")
-    code = code or getattr(error, "code", _INVALID_PARAMS if kind == "invalid" else _REFUSED)
-    fault = {"code": code, "message": describe(error), "data": {"kind": kind}}
-    return _encode({"jsonrpc": "2.0", "id": ident, "error": fault})

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import attrgetter, sub
 
 from tidewheel.actors.clock import Clock
 from tidewheel.actors.store.transaction import Changes
@@ -70,7 +70,7 @@ class Meters:
         now, number = self._clock.now(), self._clock.monotonic() // SECOND
         for calls in changes.started:
             meter = self.targets[calls[0].target]
-            spans = list(map((calls[0].started or now).__sub__, map(_due, calls)))
+            spans = list(map(sub, map(_started, calls), map(_due, calls)))
             meter.lateness.add(spans)
             second = meter.second(number)
             second.latest = max(second.latest, max(spans))

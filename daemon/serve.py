@@ -31,6 +31,8 @@ def serve(config: Config) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
     # SQLite's thread gives up the GIL at every row, and by default waits 5 ms to get it back.
     sys.setswitchinterval(0.0005)
+    # A batch makes thousands of short-lived objects, which need no collector.
+    gc.set_threshold(10_000)
     with logbook.opened(config.daemon.log_level):
         try:
             anyio.run(_serve, config, backend_options={"use_uvloop": True})

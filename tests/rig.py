@@ -199,7 +199,7 @@ class Rig:
     def _has_work(self):
         now, steady = self.clock.now(), self.clock.monotonic()
         return any(
-            any(runner.running for runner in lane.runners)
+            any(len(runner.running) > len(runner.reserved) for runner in lane.runners)
             or (
                 lane.runner
                 and lane.next_due is not None

@@ -47,6 +47,8 @@ class Scheduler(ErrandActor):
         self._rung: dict[str, None] = {}
         self._stale = True
         self._awake_since = store.clock.now()
+        # A run is stored a lead ahead of its claim, and that a lead ahead of its start.
+        self._lead = 2 * store.clock.lead
         store.on_mend.append(self.distrust)
         timers.on_step.append(self._stepped)
 
@@ -114,7 +116,7 @@ class Scheduler(ErrandActor):
             for name in names:
                 del self._rung[name]
             due = [self.jobs[name] for name in names if name in self.jobs]
-            self._arm(await self._store.write(slots.fire, due, self._awake_since))
+            self._arm(await self._store.write(slots.fire, due, self._awake_since, self._lead))
             if self._rung:
                 self.mailbox.wake()
 
@@ -179,9 +181,10 @@ class Scheduler(ErrandActor):
         return definition
 
     def _arm(self, next_runs: Mapping[str, int | None]) -> None:
+        soon = self._store.clock.now() + self._lead
         for name, instant in next_runs.items():
             alarm = self._alarms.pop(name, None) or partial(self._ring, name)
-            self._timers.set(alarm, instant)
+            self._timers.set(alarm, instant - self._lead if instant and instant > soon else instant)
             if instant is not None:
                 self._alarms[name] = alarm
 

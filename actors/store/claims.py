@@ -19,9 +19,9 @@ _EXPIRED_A_TURN = 200
 _PRIORITIES = (9, 8, 7, 6, 5, 4, 3, 2, 1, 0)
 _DUE = f"""
     SELECT id, claims + 1, attempts + 1, due, payload, headers, key, previous, run, job, edits,
-           expires, ?2, ?1
+           expires, max(due, ?2), ?1
     FROM messages INDEXED BY messages_due
-    WHERE state = 'scheduled' AND target = ?1 AND priority IN {_PRIORITIES} AND due <= ?2
+    WHERE state = 'scheduled' AND target = ?1 AND priority IN {_PRIORITIES} AND due <= ?2 + ?4
     ORDER BY priority DESC, due, id LIMIT ?3
 """
 _NEXT_DUE = f"""
@@ -32,28 +32,36 @@ _NEXT_DUE = f"""
 _read_claims = msgspec.json.Decoder(dict[int, int]).decode
 
 
+class Room(msgspec.Struct, frozen=True):
+    """How many messages a target can take, of those that are due within `ahead`."""
+
+    count: int
+    ahead: int = 0
+
+
 def take_turn(
-    tx: Transaction, outcomes: list[Outcome], rooms: Mapping[str, int]
+    tx: Transaction, outcomes: list[Outcome], rooms: Mapping[str, Room]
 ) -> dict[str, list[Call]]:
     """Record the outcomes, then claim up to each target's room."""
     record(tx, outcomes)
     return {target: claim_due(tx, target, room) for target, room in rooms.items()}
 
 
-def claim_due(tx: Transaction, target: str, room: int) -> list[Call]:
+def claim_due(tx: Transaction, target: str, room: Room) -> list[Call]:
     calls: list[Call] = []
     held = tx.db.execute(
         "SELECT copied NOTNULL OR ? IN (SELECT target FROM paused) FROM identity", (target,)
     ).fetchone()[0]
     if not held:
-        calls = list(starmap(Call, tx.db.execute(_DUE, (target, tx.now, room))))
+        calls = list(starmap(Call, tx.db.execute(_DUE, (target, tx.now, room.count, room.ahead))))
         if stale := [call for call in calls if call.expires and call.expires <= tx.now]:
             calls = [call for call in calls if not call.expires or call.expires > tx.now]
             expire(tx, find_calls(tx, "id IN (SELECT value FROM json_each(?))", ids_of(stale)))
     if calls:
         tx.db.execute(
-            "UPDATE OR FAIL messages SET state = 'running', started = ?, claims = claims + 1,"
-            " attempts = attempts + 1 WHERE id IN (SELECT value FROM json_each(?))",
+            "UPDATE OR FAIL messages SET state = 'running', started = max(due, ?),"
+            " claims = claims + 1, attempts = attempts + 1"
+            " WHERE id IN (SELECT value FROM json_each(?))",
             (tx.now, ids_of(calls)),
         )
         tx.count(target, "scheduled", "running", len(calls))
@@ -78,13 +86,16 @@ def record(tx: Transaction, outcomes: list[Outcome]) -> None:
         (to_json([call.id for outcome in outcomes for call in outcome.calls]),),
     ).fetchone()
     claims = _read_claims(running)
+    alike: dict[tuple[str, bytes | None, str | None], list[Call]] = {}
     for outcome in outcomes:
         calls = [call for call in outcome.calls if claims.get(call.id) == call.claim]
         if outcome.verdict != "done":
             for call in calls:
                 _record_failure(tx, call, outcome)
         elif calls:
-            end(tx, "running", Ending(calls, "done", outcome.result, output=outcome.output))
+            alike.setdefault((calls[0].target, outcome.result, outcome.output), []).extend(calls)
+    for (_, result, output), calls in alike.items():
+        end(tx, "running", Ending(calls, "done", result, output=output))
 
 
 def _record_failure(tx: Transaction, call: Call, outcome: Outcome) -> None:

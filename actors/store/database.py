@@ -104,10 +104,9 @@ def skip_ids(db: sqlite3.Connection, now: int) -> None:
         "INSERT INTO sqlite_sequence SELECT name, 0 FROM sqlite_schema WHERE type = 'table'"
         " AND sql LIKE '%AUTOINCREMENT%' AND name NOT IN (SELECT name FROM sqlite_sequence)"
     )
-    db.execute(
-        "UPDATE sqlite_sequence SET seq = max(seq, (SELECT max(?, copied) - born FROM identity))",
-        (now,),
-    )
+    (age,) = db.execute("SELECT max(?, copied) - born FROM identity", (now,)).fetchone()
+    db.execute("UPDATE sqlite_sequence SET seq = max(seq, ?)", (age,))
+    db.execute("UPDATE identity SET spent = max(spent, ?)", (age,))
 
 
 def check_format(path: Path) -> int:

@@ -29,6 +29,7 @@ class Draft(msgspec.Struct, frozen=True, gc=False):
 
 _COLUMNS = Draft.__struct_fields__[:-1]
 _LARGEST_INSERT = 256
+_NEXT_ID = "SELECT max(spent, ifnull((SELECT max(id) FROM messages), 0)) + 1 FROM identity"
 _target = attrgetter("target")
 _due = attrgetter("due")
 
@@ -64,7 +65,8 @@ def send_all(tx: Transaction, drafts: list[Draft]) -> SentMany:
 def insert(tx: Transaction, drafts: Sequence[Draft], **shared: object) -> range:
     """Store drafts whose keys are free, with any further columns that they have in common."""
     shared["sent"] = tx.now
-    done = last = 0
+    (first,) = tx.db.execute(_NEXT_ID).fetchone()
+    done = 0
     while done < len(drafts):
         # Powers of two keep the number of prepared statements small.
         size = min(_LARGEST_INSERT, 1 << (len(drafts) - done).bit_length() - 1)
@@ -76,27 +78,27 @@ def insert(tx: Transaction, drafts: Sequence[Draft], **shared: object) -> range:
             if cells.count(None) < size
         }
         statement = _insertion(tuple(shared), tuple(used), size)
-        last = tx.db.execute(statement, (*shared.values(), *chain(*used.values()))).lastrowid or 0
+        tx.db.execute(statement, (first + done, *shared.values(), *chain(*used.values())))
         done += size
     for target, group in groupby(drafts, _target):
         alike = list(group)
         expiries = [draft.expires for draft in alike if draft.expires is not None]
         tx.count(target, None, "scheduled", len(alike))
         tx.wake(target, min(map(_due, alike)), min(expiries, default=None))
-    return range(last - len(drafts) + 1, last + 1)
+    return range(first, first + done)
 
 
 @cache
 def _insertion(shared: tuple[str, ...], own: tuple[str, ...], size: int) -> str:
-    constants = [f"?{n + 1}" for n in range(len(shared))]
-    rows = ", ".join(
-        "("
-        + ", ".join(constants + [f"?{len(shared) + 1 + c * size + r}" for c in range(len(own))])
-        + ")"
-        for r in range(size)
-    )
+    """Takes the first id, the shared values, and then the others column by column."""
+
+    def row(r: int) -> str:
+        places = [*range(len(shared)), *range(len(shared) + r, len(shared) + len(own) * size, size)]
+        return f"({'NULL' if r else '?1'}, {', '.join(f'?{place + 2}' for place in places)})"
+
+    rows = ", ".join(map(row, range(size)))
     # OR FAIL spares a statement journal; the store rolls back whatever half wrote.
-    return f"INSERT OR FAIL INTO messages ({', '.join(shared + own)}) VALUES {rows}"
+    return f"INSERT OR FAIL INTO messages (id, {', '.join(shared + own)}) VALUES {rows}"
 
 
 def _split(tx: Transaction, drafts: list[Draft]) -> Iterator[list[Draft] | Draft]:

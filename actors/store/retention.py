@@ -94,6 +94,9 @@ def remove(tx: Transaction, leaving: Clause) -> int:
     groups = tx.db.execute(f"SELECT target, state, count(*) {chosen} GROUP BY 1, 2", leaving.values)
     for target, state, count in groups.fetchall():
         tx.count(target, state, None, count)
+    tx.db.execute(
+        "UPDATE identity SET spent = max(spent, ifnull((SELECT max(id) FROM messages), 0))"
+    )
     return tx.db.execute(f"DELETE {chosen}", leaving.values).rowcount
 
 

@@ -10,6 +10,7 @@ from tidewheel.actors.store import notices
 from tidewheel.actors.store.intake import Draft, insert
 from tidewheel.actors.store.transaction import Transaction
 from tidewheel.errors import NotFound, TooLate
+from tidewheel.times import MINUTE
 from tidewheel.wire import CallInfo, RunStatus
 
 _MOST_CALLS_KEPT = 100
@@ -80,6 +81,22 @@ def open_runs(tx: Transaction, job: str) -> list[tuple[int, RunStatus]]:
         " WHERE job = ? AND ended IS NULL AND NOT dry_run ORDER BY id",
         (job,),
     ).fetchall()
+
+
+def runs_ahead(tx: Transaction, job: str) -> list[tuple[int, RunStatus]]:
+    """The open runs that a new one would overlap.
+
+    One that a step of the clock has left waiting in the future is not among them.
+    """
+    stranded = (
+        "SELECT 1 FROM runs r WHERE id = ? AND started > ? AND NOT EXISTS (SELECT 1 FROM messages"
+        " WHERE run = r.id AND (state = 'running' OR state = 'scheduled' AND due <= ?2))"
+    )
+    return [
+        (ident, status)
+        for ident, status in open_runs(tx, job)
+        if not tx.db.execute(stranded, (ident, tx.now + MINUTE)).fetchone()
+    ]
 
 
 def begin(tx: Transaction, run: Run) -> None:
@@ -240,7 +257,7 @@ def _ended(tx: Transaction, run: Run, status: RunStatus) -> None:
 
 def start_next(tx: Transaction, job: str) -> None:
     """Begin the first queued run, if no run is ahead of it."""
-    waiting = open_runs(tx, job)
+    waiting = runs_ahead(tx, job)
     if any(status != "queued" for _, status in waiting):
         return
     for ident, _ in waiting:

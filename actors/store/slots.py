@@ -18,17 +18,19 @@ _HUNG_AFTER = 3
 _PUNCTUAL = MINUTE
 
 
-def fire(tx: Transaction, due: list[Definition], awake_since: int) -> dict[str, int | None]:
-    """Deal with every slot of these jobs that has come. Returns when each fires next."""
+def fire(
+    tx: Transaction, due: list[Definition], awake_since: int, ahead: int
+) -> dict[str, int | None]:
+    """Deal with these jobs' slots that come within `ahead`. Returns when each fires next."""
     if tx.db.execute("SELECT copied FROM identity").fetchone()[0]:
         return {}  # A restored backup is held, and resuming it sets every alarm again.
-    return {definition.name: _fire(tx, definition, awake_since) for definition in due}
+    return {definition.name: _fire(tx, definition, awake_since, ahead) for definition in due}
 
 
 def run_now(tx: Transaction, definition: Definition, who: str, dry_run: bool) -> int:
     """A run by hand is never dropped: where runs may not overlap, it waits its turn."""
     job = definition.job
-    ahead = [] if dry_run or job.overlap == "allow" else runs.open_runs(tx, definition.name)
+    ahead = [] if dry_run or job.overlap == "allow" else runs.runs_ahead(tx, definition.name)
     if len(ahead) > MOST_QUEUED:
         raise Conflict(f"the job {definition.name!r} has {MOST_QUEUED} runs queued already")
     if ahead and job.overlap == "replace":
@@ -56,14 +58,19 @@ def aim(tx: Transaction, definition: Definition, anchor: int, slot: int | None) 
     return fires_at
 
 
-def _fire(tx: Transaction, definition: Definition, awake_since: int) -> int | None:
+def _fire(tx: Transaction, definition: Definition, awake_since: int, ahead: int) -> int | None:
     name, job = definition.name, definition.job
     anchor, first, fires_at = tx.db.execute(
         "SELECT anchor, next_slot, next_run FROM jobs WHERE name = ?", (name,)
     ).fetchone()
     schedule = job.schedule(anchor)
-    if schedule is None or fires_at is None or fires_at > tx.now:
-        return None if schedule is None else fires_at
+    if schedule is None or fires_at is None:
+        return None
+    if fires_at > tx.now:
+        # Whether a run overlaps this slot can be told only when the slot has come.
+        if fires_at > tx.now + ahead or runs.runs_ahead(tx, name):
+            return int(fires_at)
+        tx = tx.at(fires_at)
 
     def due(slot: int) -> int:
         return definition.fires_at(slot, anchor) or 0
@@ -90,7 +97,7 @@ def _fire(tx: Transaction, definition: Definition, awake_since: int) -> int | No
 
 def _admit(tx: Transaction, definition: Definition, slot: int, due: int, catching_up: bool) -> None:
     name, job = definition.name, definition.job
-    ahead = runs.open_runs(tx, name) if catching_up or job.overlap != "allow" else []
+    ahead = runs.runs_ahead(tx, name) if catching_up or job.overlap != "allow" else []
     behind = job.missed == "all" and (catching_up or len(ahead) > 1)
     if len(ahead) > MOST_QUEUED or (ahead and job.overlap == "skip" and not behind):
         _skip_overlap(tx, definition, slot, ahead[0][0])

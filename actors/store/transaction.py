@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable, Mapping
+from copy import copy
 from typing import Any
 
 import msgspec
@@ -42,6 +43,12 @@ class Transaction:
         self.targets = targets
         self.changes = Changes()
         self._counts: dict[tuple[str, State], int] = {}
+
+    def at(self, instant: int) -> "Transaction":
+        """The same transaction, for writing ahead of time what will happen at `instant`."""
+        later = copy(self)
+        later.now = instant
+        return later
 
     def count(self, target: str, old: State | None, new: State | None, n: int = 1) -> None:
         """Keep the counters in step with `n` messages that changed state."""

@@ -9,11 +9,11 @@ import msgspec
 
 from tidewheel.actors.rules import Filter
 from tidewheel.actors.store.claims import next_due
-from tidewheel.actors.store.matching import matching_filter
+from tidewheel.actors.store.matching import Clause, all_of, matching_filter
 from tidewheel.actors.store.transaction import to_json
 from tidewheel.errors import NotFound, TooLarge
 from tidewheel.times import to_datetime
-from tidewheel.wire import AuditEntry, MessageInfo, MessagePage, State
+from tidewheel.wire import MAX_REPLY, AuditEntry, MessageInfo, MessagePage, State
 
 # An id, or a target and a key.
 Which = int | tuple[str, str]
@@ -21,7 +21,12 @@ Row = tuple[Any, ...]  # of COLUMNS
 
 BEYOND_IDS = 1 << 62
 _PAGE_BYTES = 4 << 20
-_REPLY_BYTES = 64 << 20
+_FEW = 20_000
+_INDEXED = {
+    state: f"SELECT id FROM messages INDEXED BY messages_{index} WHERE state = '{state}'"
+    " AND target IN (SELECT target FROM counts WHERE target = ifnull(?, target))"
+    for state, index in {"scheduled": "due", "running": "running", "failed": "failed"}.items()
+}
 COLUMNS = (
     "id, target, state, due, priority, key, headers, payload, expires, attempts, result, output,"
     " error, failure, job, run, started, ended, edits, sent, sender, audit"
@@ -45,7 +50,7 @@ class Reply:
         for row in rows:
             self._found[row[0]] = _describe(row, archived)
             self._size += _size(row)
-            if self._size > _REPLY_BYTES:
+            if self._size > MAX_REPLY:
                 raise TooLarge("these messages come to more than 64 MiB; ask for fewer at a time")
 
     def lacking(self, ids: list[int]) -> list[int]:
@@ -138,13 +143,30 @@ def _select(
     clause = matching_filter(wanted)
     beyond, order = ("<", "DESC") if newest_first else (">", "")
     start = after if after is not None else (BEYOND_IDS if newest_first else 0)
-    # Left alone, SQLite would read and sort a target's whole backlog for every page.
-    indexed = wanted.state in ("running", "failed") or wanted.key or wanted.run
+    source = "messages NOT INDEXED"  # Or SQLite would sort a target's whole backlog for every page.
+    if wanted.state in ("running", "failed") or wanted.key or wanted.run:
+        source = "messages"
+    elif wanted.state or wanted.target:
+        # The counters tell when there is no need to read through millions of other messages.
+        held = _held(db, wanted)
+        limit = min(limit, sum(held.values()))
+        if held.keys() <= _INDEXED.keys() and held.get("scheduled", 0) <= _FEW:
+            ids = " UNION ALL ".join(_INDEXED[state] for state in held)
+            clause = all_of([Clause(f"id IN ({ids})", (wanted.target,) * len(held)), clause])
     return db.execute(
-        f"SELECT {columns} FROM messages {'' if indexed else 'NOT INDEXED'}"
+        f"SELECT {columns} FROM {source}"
         f" WHERE id {beyond} ? AND {clause.sql} ORDER BY id {order} LIMIT ?",
         (start, *clause.values, limit),
     )
+
+
+def _held(db: sqlite3.Connection, wanted: Filter) -> dict[str, int]:
+    """By state, how many messages have the target and the state that are wanted."""
+    query = (
+        "SELECT state, sum(n) FROM counts"
+        " WHERE n AND target = ifnull(?, target) AND state = ifnull(?, state) GROUP BY state"
+    )
+    return dict(db.execute(query, (wanted.target, wanted.state)).fetchall())
 
 
 def no_messages() -> dict[str, int]:

@@ -50,8 +50,8 @@ class PythonRunner(Runner[PythonTarget]):
     def room(self, free: int) -> int:
         if self._shared and self._shared.usable:
             return free
-        if self._is_async is False and self._idle:
-            return min(free, len(self._idle))
+        if self._is_async is False and len(self._idle) > len(self.reserved):
+            return min(free, len(self._idle) - len(self.reserved))
         self._boot(min(free, max(1, len(self.running))) if self._is_async is False else 1)
         return 0
 
@@ -84,6 +84,8 @@ class PythonRunner(Runner[PythonTarget]):
             self._shared.run(calls)
         else:
             self._waiting.extend(calls)
+            if len(calls) > 1 and len(calls) == len(self._idle):
+                self._boot(1)  # Quick calls are back before the next claim, so none seems lacking.
         self._hand_out()
 
     def _hand_out(self) -> None:

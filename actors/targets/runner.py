@@ -21,7 +21,7 @@ from tidewheel.wire import MAX_PAYLOAD
 log = structlog.get_logger()
 
 T = TypeVar("T", bound=Target)
-Abort = Literal["timeout", "interrupt", "shutdown"]
+Abort = Literal["timeout", "interrupt", "shutdown", "step"]
 BuiltIn = Callable[[Call], Awaitable[Outcome]]
 
 OUTPUT_TAIL = 16 << 10
@@ -51,6 +51,7 @@ class Runner(ABC, Generic[T]):
         self.on_outcome: Callable[[Outcome], None] = lambda _: None
         self.on_room: Callable[[], None] = lambda: None
         self._loop = asyncio.get_running_loop()
+        self.reserved: dict[int, Call] = {}
         self._aborted: dict[int, Abort] = {}
         self._deadlines: dict[int, float] = {}
         self._watch: asyncio.TimerHandle | None = None
@@ -70,10 +71,23 @@ class Runner(ABC, Generic[T]):
         self.running.update({call.id: call for call in calls})
         self._launch(calls)
 
+    def reserve(self, calls: list[Call]) -> None:
+        """Keep room for calls that are not quite due. They count as running from now on."""
+        for call in calls:
+            self.running[call.id] = self.reserved[call.id] = call
+
+    def release(self, calls: list[Call]) -> None:
+        """Start those reserved calls that have not been aborted meanwhile."""
+        if kept := [self.reserved.pop(c.id) for c in calls if self.reserved.get(c.id) is c]:
+            self._launch(kept)
+
     def abort(self, message: int, why: Abort) -> None:
         if message in self.running and message not in self._aborted:
             self._aborted[message] = why
-            self._stop(message)
+            if call := self.reserved.pop(message, None):
+                self._finish(Outcome([call], "retry"))
+            else:
+                self._stop(message)
 
     def abort_all(self) -> None:
         for message in list(self.running):
@@ -133,8 +147,9 @@ class Runner(ABC, Generic[T]):
             "timeout": f"timed out after {format_duration(self.target.timeout or 0)}",
             "interrupt": "interrupted on request",
             "shutdown": "interrupted: the daemon stopped during the call",
+            "step": "put back: the clock was set back as it was about to start",
         }[why]
-        verdict: Literal["lost", "retry"] = "lost" if why == "shutdown" else "retry"
+        verdict: Literal["lost", "retry"] = "lost" if why in ("shutdown", "step") else "retry"
         return Outcome(outcome.calls, verdict, error=error, output=outcome.output)
 
 
@@ -176,6 +191,8 @@ def tail(output: bytes | bytearray) -> str | None:
 
 def as_result(body: bytes) -> bytes | None:
     """What a command printed or a server answered: JSON if it is that, or else the text's tail."""
+    if not body:
+        return None
     try:
         body.decode()
         msgspec.json.decode(body)

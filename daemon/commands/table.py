@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import msgspec
 
 from tidewheel.actors.reading import explain
-from tidewheel.daemon.connection import Cost, Peer, UnknownMethod
+from tidewheel.daemon.connection import Cost, Peer
+from tidewheel.daemon.jsonrpc import UnknownMethod
 from tidewheel.errors import Invalid, unknown
 
 if TYPE_CHECKING:

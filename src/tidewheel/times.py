@@ -32,7 +32,7 @@ def to_datetime(instant: int) -> datetime:
 
 
 def format_instant(instant: int) -> str:
-    return to_datetime(instant).isoformat().replace("+00:00", "Z")
+    return str(msgspec.to_builtins(to_datetime(instant)))
 
 
 def format_duration(duration: int) -> str:

@@ -9,6 +9,7 @@ MAX_PAYLOAD = 1 << 20
 MAX_HEADERS = 4 << 10
 MAX_MESSAGES = 10_000
 MAX_REQUEST = 16 << 20
+MAX_REPLY = 64 << 20
 
 State = Literal["scheduled", "running", "done", "failed", "cancelled"]
 Failure = Literal["exhausted", "refused", "interrupted", "expired"]

@@ -58,7 +58,7 @@ def steps_to_claim_a_thousand(path, future):
         )
         intake.insert(tx, [intake.Draft("a", n, "me", None, 1) for n in range(1000)])
         db.set_progress_handler(lambda: steps.append(1), 100)
-        claimed = [len(claims.claim_due(tx, "a", 100)) for _ in range(11)]
+        claimed = [len(claims.claim_due(tx, "a", claims.Room(100))) for _ in range(11)]
     assert claimed == [100] * 10 + [0]
     return len(steps)
 

@@ -129,6 +129,17 @@ async def test_a_client_that_never_reads_costs_bounded_memory_and_no_service(rig
     writer.transport.abort()
 
 
+async def test_a_batch_stops_when_its_replies_are_too_large_to_hold(rig, daemon):
+    await rig.client.send("act", "x" * 250_000, delay="1h")
+    before, shows = peak_megabytes(daemon), [request(n, "message.show", id=1) for n in range(4000)]
+    (replies,) = await exchange(rig, b"[%b]" % b",".join([*shows, send("last")]))
+    assert len(replies) == 4001
+    refusals = [reply["error"]["data"]["kind"] for reply in replies if "error" in reply]
+    assert (set(refusals), len(refusals) > 3500) == ({"too_large"}, True)
+    assert peak_megabytes(daemon) - before < 500
+    assert await stored(rig) == 1
+
+
 async def test_a_client_that_hangs_up_changes_nothing_by_half_and_leaves_nothing(rig, daemon):
     await rig.client.send("act", delay="1h")
     descriptors = Path(f"/proc/{daemon.process.pid}/fd")

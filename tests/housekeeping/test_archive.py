@@ -220,7 +220,7 @@ async def test_an_id_used_again_after_a_restored_backup_overwrites_nothing(rig):
         await without_standard_jobs(rig)
         await fill(rig, 1)
         await run(rig, "keep")
-        older = "DELETE FROM messages", "DELETE FROM sqlite_sequence WHERE name = 'messages'"
+        older = "DELETE FROM messages", "UPDATE identity SET spent = 0"
         await daemon.store.write(lambda tx: [tx.db.execute(sql) for sql in older])
         await fill(rig, 1)
         await daemon.store.write(lambda tx: tx.db.execute("UPDATE messages SET sent = 9").rowcount)

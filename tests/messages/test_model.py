@@ -134,7 +134,9 @@ class Lifecycle(RuleBasedStateMachine):
 
     @rule(room=st.integers(1, 3))
     def claim(self, room):
-        for name, calls in self.write(claims.take_turn, [], dict.fromkeys(TARGETS, room)).items():
+        for name, calls in self.write(
+            claims.take_turn, [], dict.fromkeys(TARGETS, claims.Room(room))
+        ).items():
             due = sorted(
                 (-m.priority, m.due, ident)
                 for ident, m in self.messages.items()

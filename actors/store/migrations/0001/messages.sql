@@ -5,11 +5,13 @@ CREATE TABLE identity (
     id       TEXT NOT NULL,  -- tells this database's webhook ids and mail from another's
     born     INTEGER NOT NULL,
     copied   INTEGER,        -- set in a backup; the daemon is held until someone resumes it
+    -- No message gets this id or a lower one. AUTOINCREMENT would cost every send one more page.
+    spent    INTEGER NOT NULL DEFAULT 0,
     probe    BLOB            -- written to learn whether the disk works again
 ) STRICT;
 
 CREATE TABLE messages (
-    id        INTEGER PRIMARY KEY AUTOINCREMENT,
+    id        INTEGER PRIMARY KEY,
     target    TEXT NOT NULL,
     state     TEXT NOT NULL DEFAULT 'scheduled',
     priority  INTEGER NOT NULL DEFAULT 5,
