@@ -122,11 +122,11 @@ class Rig:
         head = '[daemon]\nstate_dir = "state"\nsocket = "control.sock"\ntimezone = "UTC"\n'
         self.config.write_text(f"{head}{daemon}\n{toml}")
 
-    async def launch(self, env=None, wrapper=()):
+    async def launch(self, env=None, wrapper=(), program=TIDEWHEEL):
         """Start the daemon's process, without waiting for it to be ready."""
         process = await asyncio.create_subprocess_exec(
             *wrapper,
-            *TIDEWHEEL,
+            *program,
             "serve",
             f"--config={self.config}",
             stdout=asyncio.subprocess.PIPE,

@@ -11,8 +11,9 @@ import email
 import email.policy
 import math
 import ssl
+import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import trustme
 from aiosmtpd.smtp import SMTP, AuthResult
@@ -34,6 +35,7 @@ class Received:
     data: bytes
     encrypted: bool
     authenticated: bool
+    at: float = field(default_factory=time.time)
 
     @property
     def message(self):

@@ -52,7 +52,7 @@ class Sweep:
         self._backend = backend
         self._on_progress = on_progress
         self._windows = survey.windows
-        self._due = survey.due
+        self.due = survey.due
         self._max_lock = job.max_lock / SECOND
         self._pace = Pace(job.rate) if job.rate else None
         self._most_rows = job.batch_rows
@@ -61,10 +61,8 @@ class Sweep:
         self._limit = max(1, min(_FIRST_BATCH, self._most_rows // 20))
         self._claimed_rows = self._claimed_families = 0
         self.families = self.strays = 0
-
-    @property
-    def remaining(self) -> int:
-        return max(0, self._due - self.families)
+        # By child, the batches that have moved but whose check has not been able to run.
+        self.unchecked: dict[int, list[Batch]] = {}
 
     async def draw(self, count: int) -> list[Stretch]:
         # Equal shares, so that little time is spent waiting for a wave's slowest child.
@@ -99,6 +97,7 @@ class Sweep:
             batch = await self._backend.move(spans[0], limit, task.id)
             if batch.setback is None:
                 claim.rows += batch.rows
+                self.unchecked.setdefault(task.id, []).append(batch)
                 self._count(batch)
                 limit = self._limit = self._resize(limit, batch)
             elif isinstance(batch.setback, Locked):
@@ -124,6 +123,7 @@ class Sweep:
     async def check(self, task: Stretch, result: Claim | None) -> Verdict[Stretch]:
         whole = Span(task.spans[0].after, task.spans[-1].through)
         found = await self._backend.confirm(task.id, whole)
+        self.unchecked.pop(task.id, None)
         if found.problems:
             raise Conflict(f"{found.problems[0]}; find what else writes to the archive")
         if result and result.rows != found.rows:
@@ -158,7 +158,7 @@ class Sweep:
         self._claimed_rows += batch.rows
         self._claimed_families += batch.families
         # Counting every child row first would be slow, so the total assumes families like these.
-        families = max(self._due, self._claimed_families)
+        families = max(self.due, self._claimed_families)
         total = self._claimed_rows * families // self._claimed_families
         self._on_progress(Progress(self._claimed_rows, total))
 

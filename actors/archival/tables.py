@@ -142,19 +142,25 @@ def _report(outcome: Outcome, sweep: Sweep, staying: list[Staying]) -> Report:
     notes = [f"{_families(each.families)} stayed: {each.reason}" for each in staying]
     # A family that someone restored is where they want it: worth a note, but not a warning.
     intended = sum(each.reason == STAYING["restored"] for each in staying)
+    unchecked = [batch for batches in sweep.unchecked.values() for batch in batches]
+    rows = outcome.rows + sum(batch.rows for batch in unchecked)
+    families = sweep.families + sum(batch.families for batch in unchecked)
+    if rows > outcome.rows:
+        notes.append(f"{rows - outcome.rows:,} of the rows were not checked; run `tables verify`")
     if sweep.strays:
         notes.append(_strays(sweep.strays))
     reasons = [outcome.error] if outcome.error else list(outcome.abandoned)
     if outcome.out_of_time:
         reasons.append("max_run_time is up")
     if reasons:
-        notes.insert(0, f"{_families(sweep.remaining)} left for the next run: {'; '.join(reasons)}")
+        left = _families(max(0, sweep.due - families))
+        notes.insert(0, f"{left} left for the next run: {'; '.join(reasons)}")
     status: Literal["green", "yellow", "red"] = "yellow" if len(notes) > intended else "green"
     waves = "1 wave" if outcome.waves == 1 else f"{outcome.waves:,} waves"
-    moved = f"moved {outcome.rows:,} rows of {_families(sweep.families)} in {waves}"
+    moved = f"moved {rows:,} rows of {_families(families)} in {waves}"
     return Report(
         status="red" if outcome.error else status,
-        processed=outcome.rows,
+        processed=rows,
         summary=". ".join([moved, *notes]),
         steps=outcome.steps,
     )

@@ -17,6 +17,7 @@ from tidewheel.actors.mail.compose import Mail
 from tidewheel.actors.mail.connection import Connection, MailFault
 from tidewheel.actors.mail.post_office import PostOffice
 from tidewheel.actors.store import greeting_records as records
+from tidewheel.actors.store import greeting_rounds
 from tidewheel.actors.store.actor import Store
 from tidewheel.actors.store.greeting_records import Sheet, Status, Step
 from tidewheel.actors.store.matching import any_of
@@ -89,11 +90,21 @@ class Mailing:
         after = ""
         while people := await store.read(records.awaiting, self._sheet, owed, after, _PAGE):
             if left > 0:
+                if await self._only_newcomers_are_left():
+                    return await self._done(call)
                 return self._come_back(call, left)
             after = people[-1][0]
             missed = dict.fromkeys(person for person, _ in people)
             await store.write(records.record_unsent, self._sheet, "missed", missed)
         await store.write(records.give_up_retrying, self._sheet.id)
+        return await self._done(call)
+
+    async def _only_newcomers_are_left(self) -> bool:
+        read, sheet = self._store.read, self._sheet
+        deferred = await read(records.awaiting, sheet, records.retrying(), "", 1)
+        return not (deferred or self._fault) and await read(greeting_rounds.has_newcomers, sheet)
+
+    async def _done(self, call: Call) -> Outcome:
         return Outcome([call], "done", msgspec.json.encode(await self._report()))
 
     def _come_back(self, call: Call, left: int) -> Outcome:

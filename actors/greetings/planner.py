@@ -74,6 +74,7 @@ class Planner(ErrandActor):
         return await store.write(greeting_rounds.plan, name, job, survey, asker)
 
     def _heard(self, changes: Changes) -> None:
-        for ending in changes.endings:
-            if ending.calls[0].target == TARGET:
-                self.distrust()
+        ended = (ending.calls[0].target for ending in changes.endings)
+        retried = (e.fields["target"] for e in changes.events if e.name == "message.retrying")
+        if TARGET in ended or TARGET in retried:
+            self.distrust()

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tidewheel.actors.greetings.letter import Letter
 
 # Every zone may be under way at once, and comes back until its day ends.
-LIMITS = Target(concurrency=1000, attempts=1000)
+LIMITS = Target(concurrency=1000, attempts=10_000)
 _ACTORS = 4
 
 

@@ -17,9 +17,11 @@ from tidewheel.actors.store.greeting_records import Sheet
 from tidewheel.actors.store.intake import Draft
 from tidewheel.actors.store.matching import any_of
 from tidewheel.actors.store.transaction import Transaction, to_json
-from tidewheel.times import format_instant
+from tidewheel.times import MINUTE, format_instant
 
 State = Literal["held", "pending", "done", "cancelled"]
+
+_JOINED = "r.revision IS NOT (SELECT revision FROM list_zones WHERE list = ?1 AND zone = r.zone)"
 
 
 class Standing(msgspec.Struct, frozen=True):
@@ -93,10 +95,13 @@ def plan(tx: Transaction, name: str, job: Greeting, found: Survey, asker: str | 
             run = _run_for(tx, name, job, later[0])
             _dispatch(tx, run, later, ids)
             runs.save(tx, run)
+    under_way = _hasten(tx, name, job.list, asked is not None)
     upcoming = _announce(tx, name)
     if asked is None:
         return None
-    if not asked.tally.sent:
+    if under_way:
+        asked.summary = f"some zones are being greeted already, in run {under_way}"
+    elif not asked.tally.sent:
         following = f"; the next zone's turn is at {format_instant(upcoming)}" if upcoming else ""
         asked.summary = f"nobody is waiting to be greeted now{following}"
     runs.mark_started(tx, asked.id, name)
@@ -125,6 +130,12 @@ def open_round(tx: Transaction, call: Call, list_name: str) -> Sheet | None:
         runs.mark_started(tx, call.run or 0, job)
     turn = Round(occasion, period, zone, date.fromisoformat(day), send_at, ends_at)
     return Sheet(job, list_name, turn, ident, call.id, counted)
+
+
+def has_newcomers(db: sqlite3.Connection, sheet: Sheet) -> bool:
+    """Whether someone may have joined since the attempt began. If so, another message follows."""
+    query = f"SELECT {_JOINED} FROM rounds r WHERE id = ?2"
+    return bool(db.execute(query, (sheet.list, sheet.id)).fetchone()[0])
 
 
 def message_ended(tx: Transaction, call: Call, ending: Ending) -> None:
@@ -219,6 +230,25 @@ def _dispatch(tx: Transaction, run: runs.Run, owed: list[Round], ids: dict[Round
     for turn, message in zip(owed, runs.add_calls(tx, run, drafts, None), strict=True):
         change = "UPDATE rounds SET message = ?, run = ? WHERE id = ?"
         tx.db.execute(change, (message, run.id, ids[turn]))
+
+
+def _hasten(tx: Transaction, name: str, list_name: str, asked: bool) -> int | None:
+    """Cut short the backoff of zones that have newcomers, or of all if someone asks.
+
+    Returns a run in which a zone is under way, if there is one.
+    """
+    under_way = tx.db.execute(
+        f"SELECT m.id, m.run, m.started, {_JOINED} FROM rounds r JOIN messages m ON m.id = message"
+        " WHERE r.job = ?2 AND r.state = 'pending' AND send_at <= ?3 AND claims",
+        (list_name, name, tx.now),
+    ).fetchall()
+    for message, _, started, joined in under_way:
+        # A stream of newcomers must not hammer a server that has asked for patience.
+        due = tx.now if asked else max(tx.now, started + MINUTE)
+        change = "UPDATE messages SET due = ?1 WHERE id = ?2 AND state = 'scheduled' AND due > ?1"
+        if (asked or joined) and tx.db.execute(change, (due, message)).rowcount:
+            tx.wake(TARGET, due)
+    return under_way[0][1] if under_way else None
 
 
 def _announce(tx: Transaction, name: str) -> int | None:

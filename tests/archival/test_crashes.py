@@ -136,7 +136,7 @@ async def test_a_full_disk_stops_the_run_and_loses_nothing(rig, lite, full):
     async with archiver(rig, lite, largest_file=800_000, batch_rows=50) as running:
         report = await running.report()
 
-    assert (report.status, 0 < report.processed < 3000) == ("red", True)
+    assert (report.status, 0 < report.processed < 3000) == ("red", True), report
     assert "disk" in report.summary
     lite.connection.rollback()
     assert (await archive(lite.job(), lite.context)).processed == 3000 - report.processed

@@ -253,3 +253,30 @@ async def test_a_kill_in_the_middle_of_a_zone_skips_and_doubles_nobody(rig, serv
     assert len(set(greeted(server))) == len(greeted(server)) >= counts["sent"]
     assert counts["sent"] + counts.get("unknown", 0) == 300
     assert counts.get("unknown", 0) <= 3 * 4
+
+
+async def test_someone_who_joins_while_the_zone_is_being_sent_is_greeted_at_once(rig, server):
+    server.script("BODY", gate := asyncio.Event())
+    async with rig.on_clock(ManualClock(BEFORE), config(server)):
+        await add(rig, "early", HONOLULU)
+        await rig.advance_to("2017-09-22T10:00:00Z", calls=False)
+        await server.until(lambda: server.reached["BODY"])
+        await add(rig, "late", HONOLULU)
+        gate.set()
+        await rig.settle()
+        assert greeted(server) == ["early", "late"]
+
+
+async def test_a_long_backoff_holds_up_neither_a_newcomer_nor_a_run_by_hand(rig, server):
+    server.script("RCPT", "450 4.2.0 try later", to="slow@example.com", times=7)
+    async with rig.on_clock(ManualClock(BEFORE), config(server)):
+        await add(rig, "slow", HONOLULU)
+        await rig.advance_to("2017-09-22T10:32:00Z")
+        assert server.reached["RCPT"] == 6
+        await add(rig, "late", HONOLULU)
+        await rig.settle()
+        assert greeted(server) == ["late"]
+        await rig.advance("1s")
+        assert "greeted already" in (await rig.client.run_job("hello", wait=True)).summary
+        await rig.settle()
+        assert greeted(server) == ["late", "slow"]
