@@ -2,14 +2,16 @@
 
 import argparse
 
-from bench import greetings, jobs, queueing, targets, wide
+from bench import archival, greetings, housekeeping, jobs, queueing, targets, wide
 from bench.row import HEADER
 from tidewheel.errors import unknown
 
 GROUPS = {
-    "speed": [*queueing.ROWS, *targets.ROWS],
+    "messages": [*queueing.ROWS, *targets.ROWS],
     "jobs": jobs.ROWS,
     "greetings": greetings.ROWS,
+    "tables": archival.ROWS,
+    "housekeeping": housekeeping.ROWS,
     "wide": wide.ROWS,
 }
 
@@ -23,15 +25,15 @@ def main() -> None:
         epilog=listing,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("rows", nargs="*", metavar="ROW", help="a row or a group; default: speed")
-    parser.add_argument("--repeats", type=int, help="default: 3, but 1 for the wide rows")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="a row or a group; default: all")
+    parser.add_argument("--repeats", type=int, help="default: 3, but 1 for the long rows")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
     parser.add_argument("--alone", action="store_true", help="skip the peers, to profile")
     options = parser.parse_args()
     for name in set(options.rows) - choices.keys():
         parser.error(unknown("row", name, choices))
     print(HEADER, flush=True)
-    for name in options.rows or ["speed"]:
+    for name in options.rows or GROUPS:
         for row in choices[name]:
             for line in row.run(options.scale, options.repeats, options.alone):
                 print(line, flush=True)

@@ -1,36 +1,34 @@
-"""Table archival against an unsafe batch script: python -m bench.archival --help"""
+"""Table archival beside a batch script that is not crash-safe."""
 
-import argparse
 import asyncio
 import json
-import os
 import random
 import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
-from statistics import median
 
 import uvloop
 
 from bench.archival_sources import CUTOFF, Source, open_source
-from bench.harness import megabytes, scratch, serving
+from bench.harness import megabytes, scratch, serving, sized
+from bench.row import Noted, Row
 
 CASES = 200_000
 WRITES_A_SECOND = 100
-SCATTER_DAYS = {"plain": 0, "writer": 0, "scattered": 90}
 
 
 @dataclass(frozen=True)
 class Timing:
     rows: int
     seconds: float
-    peak_megabytes: float
-    worst_wait: float = 0
+    notes: dict[str, float]
 
 
-def run_tidewheel(source: Source, folder: Path, workers: int) -> Timing:
+def run_tidewheel(source: Source, folder: Path) -> Timing:
     """Tidewheel's side: one run in a real daemon, timed from its client."""
     job = f"""
         [jobs.bench]
@@ -42,7 +40,6 @@ def run_tidewheel(source: Source, folder: Path, workers: int) -> Timing:
         before = "{CUTOFF}Z"
         where = "status = 'Resolved'"
         children = [{{ table = "history", column = "work_id" }}]
-        workers = {workers}
     """
 
     async def run() -> Timing:
@@ -54,15 +51,17 @@ def run_tidewheel(source: Source, folder: Path, workers: int) -> Timing:
             seconds = time.perf_counter() - started
             if ran.status != "green":
                 raise RuntimeError(ran.error or ran.summary)
-            return Timing(ran.processed, seconds, megabytes(daemon.process.pid, "VmHWM"))
+            return Timing(
+                ran.processed, seconds, {"peak {:.0f} MB": megabytes(daemon.process.pid, "VmHWM")}
+            )
 
     return uvloop.run(run())
 
 
-def run_script(source: Source, folder: Path, workers: int) -> Timing:
+def run_script(source: Source, folder: Path) -> Timing:
     started = time.perf_counter()
     rows = uvloop.run(source.script())
-    return Timing(rows, time.perf_counter() - started, megabytes(os.getpid(), "VmHWM"))
+    return Timing(rows, time.perf_counter() - started, {})
 
 
 async def write_until(done: asyncio.Future[Timing], source: Source, cases: int) -> float:
@@ -79,48 +78,60 @@ async def write_until(done: asyncio.Future[Timing], source: Source, cases: int) 
     return worst
 
 
-async def measure(source: Source, folder: Path, options: argparse.Namespace, writer: bool) -> str:
-    timings: dict[object, list[Timing]] = {run_script: [], run_tidewheel: []}
-    for _ in range(options.repeats):
-        for side in run_script, run_tidewheel:
+@dataclass(frozen=True)
+class Case:
+    """A row whose sides share one generated database."""
+
+    name: str
+    kind: str
+    workload: str
+    must: float | None = None
+    aim: float | None = None
+    scatter_days: int = 0
+    writer: bool = False
+    size: int = 1
+
+    def run(self, scale: float, repeats: int | None, alone: bool) -> Iterator[str]:
+        cases, moved = sized(CASES * self.size, scale), set()
+
+        async def side(move: Callable[[Source, Path], Timing], whose: str, _: float) -> Noted:
             await source.reset()
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                done = asyncio.wrap_future(process.submit(side, source, folder, options.workers))
-                worst = await write_until(done, source, options.cases) if writer else 0
+                done = asyncio.wrap_future(process.submit(move, source, folder))
+                waits = {}
+                if self.writer:
+                    worst = await write_until(done, source, cases)
+                    waits[f"{whose}worst wait {{:,.0f}} ms"] = worst * 1000
                 timing = await done
-            timings[side].append(Timing(timing.rows, timing.seconds, timing.peak_megabytes, worst))
-    script, ours = timings.values()
-    if len({timing.rows for timing in script + ours}) != 1:
-        raise RuntimeError(f"the two sides moved different rows: {script}, {ours}")
-    theirs, rate = (median(t.rows / t.seconds for t in side) for side in (script, ours))
-    line = (
-        f"{ours[0].rows:,} rows: script {theirs:,.0f}/s, Tidewheel {rate:,.0f}/s, "
-        f"{rate / theirs:.2f}×, peak {max(t.peak_megabytes for t in ours):.0f} MB"
+            moved.add(timing.rows)
+            if len(moved) > 1:
+                raise RuntimeError(f"the sides moved different numbers of rows: {moved}")
+            return Noted(
+                timing.rows / timing.seconds, {"{:,} rows": timing.rows} | timing.notes | waits
+            )
+
+        with (
+            scratch() as folder,
+            open_source(self.kind, folder, cases, self.scatter_days) as source,
+        ):
+            yield from Row(
+                self.name,
+                f"{source.name}, {self.workload}",
+                partial(side, run_tidewheel, ""),
+                {"script": partial(side, run_script, "the script's ")},
+                self.must,
+                self.aim,
+                repeats=3 if self.size == 1 else 1,
+            ).run(scale, repeats, alone)
+
+
+ROWS = [
+    case
+    for kind, bounds in {"sqlite": (1, 1.6), "postgres": (1.2, 1.8)}.items()
+    for case in (
+        Case(kind, kind, "archiving 45% of 2.4 million rows", *bounds),
+        Case(f"{kind}-scattered", kind, "dates scattered against the keys", scatter_days=90),
+        Case(f"{kind}-writer", kind, "beside a live writer", writer=True),
+        Case(f"{kind}-large", kind, "45% of 48 million rows", *bounds, size=20),
     )
-    if writer:
-        waits = [max(t.worst_wait for t in side) * 1000 for side in (script, ours)]
-        line += f", worst wait {waits[1]:.0f} ms (script {waits[0]:.0f} ms)"
-    return line
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", choices=["sqlite", "postgres"], action="append")
-    parser.add_argument("--case", choices=list(SCATTER_DAYS), action="append")
-    parser.add_argument("--scale", type=float, default=1, help="1 is 2.4 million rows, 45%% due")
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    options.cases = round(CASES * options.scale)
-    for kind in options.backend or ["sqlite", "postgres"]:
-        for case in options.case or SCATTER_DAYS:
-            with (
-                scratch() as folder,
-                open_source(kind, folder, options.cases, SCATTER_DAYS[case]) as source,
-            ):
-                line = asyncio.run(measure(source, folder, options, case == "writer"))
-            print(f"{source.name}, {case}, {line}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -48,6 +49,16 @@ def sized(usual: int, scale: float) -> int:
 def messages(count: int, **options: object) -> Iterator[dict[str, Any]]:
     message = {"target": "work", "payload": PAYLOAD, **options}
     return (message for _ in range(count))
+
+
+def keyed(count: int, **options: object) -> Iterator[dict[str, Any]]:
+    """With headers, and keys in no order, as UUIDs are."""
+    chance, headers = (
+        random.Random(1),
+        {"region": "eu", "trace": "4bf92f3577b34da6a3ce929d0e0e4736"},
+    )
+    for message in messages(count, headers=headers, **options):
+        yield message | {"key": f"{chance.getrandbits(128):032x}"}
 
 
 def batches(items: Iterable[Any], size: int = 1000) -> Iterator[list[Any]]:

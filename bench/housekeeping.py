@@ -1,17 +1,30 @@
-"""Archiving and deleting messages, beside the delivery rate: python -m bench.housekeeping"""
+"""Archiving and deleting the daemon's own messages, beside the rate at which it delivers."""
 
-import argparse
 import asyncio
 import time
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from functools import partial
 
-import uvloop
-
-from bench.harness import PROBE, Daemon, megabytes, messages, p99, scratch, serving, target
+from bench.harness import (
+    PROBE,
+    Daemon,
+    keyed,
+    megabytes,
+    messages,
+    p99,
+    scratch,
+    serving,
+    sized,
+    target,
+)
+from bench.row import Noted, Row
 
 CONFIG = PROBE + target(concurrency=500, retention="0s")
 PROBES_A_SECOND = 200
-SLOWEST = 20_000  # messages a second; the probes last for a run as slow as this
+SLOWEST = 10_000  # messages a second; the probes last for a run as slow as this
+
+Backlog = Callable[[int], Iterable[dict]]
 
 
 async def watch(daemon: Daemon, job: str, count: int) -> tuple[float, float]:
@@ -33,38 +46,37 @@ async def watch(daemon: Daemon, job: str, count: int) -> tuple[float, float]:
     return run.processed / seconds, p99(lateness)
 
 
-async def measure(kind: str, count: int, keyed: bool) -> str:
-    config = f'{CONFIG}[jobs.bench]\ntype = "{kind}-messages"\n'
-    backlog = messages(count)
-    if keyed:
-        backlog = (message | {"key": f"transfer-{n}"} for n, message in enumerate(backlog))
+async def delivery(backlog: Backlog, usual: int, scale: float) -> float:
+    async with serving(CONFIG) as daemon:
+        return await daemon.drain(backlog(sized(usual // 4, scale)))
+
+
+async def removal(kind: str, backlog: Backlog, usual: int, scale: float) -> Noted:
+    config, count = f'{CONFIG}[jobs.bench]\ntype = "{kind}-messages"\n', sized(usual, scale)
     with scratch() as folder:
         async with serving(config, folder) as daemon:
             await daemon.client.disable_job("standard-delete")
-            delivery = await daemon.drain(backlog)
+            await daemon.drain(backlog(count))
         # A new process, so that its peak memory is the job's own.
         async with serving(config, folder) as daemon:
             idle = megabytes(daemon.process.pid)
             rate, lateness = await watch(daemon, "bench", count)
-            peak = megabytes(daemon.process.pid, "VmHWM")
-    return (
-        f"{kind}, {count:,} messages: {rate:,.0f}/s, delivery {delivery:,.0f}/s, "
-        f"{rate / delivery:.2f}×, p99 lateness {lateness:.1f} ms, "
-        f"peak {peak - idle:.0f} MB above idle"
+            peak = megabytes(daemon.process.pid, "VmHWM") - idle
+    return Noted(rate, {"p99 lateness {:.1f} ms": lateness, "{:.0f} MB above idle": peak})
+
+
+def _row(kind: str, suffix: str, workload: str, backlog: Backlog, usual: int) -> Row:
+    ours, peer = partial(removal, kind, backlog, usual), partial(delivery, backlog, usual)
+    return Row(
+        kind + suffix, f"`{kind}-messages`, {workload}", ours, {"delivery": peer}, 2, repeats=1
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--messages", type=int, default=2_000_000)
-    parser.add_argument("--job", choices=["archive", "delete"], action="append")
-    parser.add_argument("--keyed", action="store_true", help="give every message a key")
-    options = parser.parse_args()
-    if options.messages < 1:
-        parser.error(f"--messages is {options.messages}; it must be at least 1")
-    for kind in options.job or ["archive", "delete"]:
-        print(uvloop.run(measure(kind, options.messages, options.keyed)), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+ROWS = [
+    _row(kind, *case)
+    for case in [
+        ("", "two million", messages, 2_000_000),
+        ("-keyed", "500,000 with random keys", keyed, 500_000),
+    ]
+    for kind in ("archive", "delete")
+]

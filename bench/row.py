@@ -9,11 +9,20 @@ from typing import Any
 
 import uvloop
 
+
+@dataclass(frozen=True)
+class Noted:
+    """A figure, and others that were seen beside it, each under its format. The worst is shown."""
+
+    figure: float
+    notes: dict[str, float]
+
+
 # A side takes the scale, and gives one figure or several under their names.
-Side = Callable[[float], Coroutine[Any, Any, float | dict[str, float]]]
+Side = Callable[[float], Coroutine[Any, Any, float | Noted | dict[str, float]]]
 
 HEADER = """\
-| Row | Workload | Tidewheel | Best peer | Ratio | Must | Aim | Reaches | Other peers |
+| Row | Workload | Tidewheel | Beside | Ratio | Must | Aim | Reaches | Also |
 |---|---|---|---|---|---|---|---|---|"""
 
 
@@ -37,18 +46,23 @@ class Row:
     def run(self, scale: float, repeats: int | None, alone: bool) -> Iterator[str]:
         sides = {"": self.ours, **({} if alone else self.peers)}
         figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        notes: dict[str, float] = {}
         # The sides take turns, so that a drift in the machine's speed falls on all alike.
         for _ in range(repeats or self.repeats):
             for who, side in sides.items():
                 gc.collect()
                 gc.freeze()  # No side pays for collecting what the others imported.
                 found = uvloop.run(side(scale))
+                if isinstance(found, Noted):
+                    notes |= {n: max(seen, notes.get(n, seen)) for n, seen in found.notes.items()}
+                    found = found.figure
                 for part, figure in (found if isinstance(found, dict) else {"": found}).items():
                     figures[part][who].append(figure)
         for part, taken in figures.items():
-            yield self._line(part, {who: median(values) for who, values in taken.items()})
+            medians = {who: median(values) for who, values in taken.items()}
+            yield self._line(part, medians, [note.format(seen) for note, seen in notes.items()])
 
-    def _line(self, part: str, peers: dict[str, float]) -> str:
+    def _line(self, part: str, peers: dict[str, float], notes: list[str]) -> str:
         sign = 1 if self.unit.endswith("/s") else -1
         ours = peers.pop("")
         ranked = sorted(peers, key=lambda who: -sign * peers[who])
@@ -67,7 +81,7 @@ class Row:
             "" if ratio is None else f"{ratio:.2f}×",
             *map(self._bound, (self.must, self.aim)),
             reaches,
-            "; ".join(others),
+            "; ".join(others + notes),
         ]
         return f"| {' | '.join(cells)} |"
 

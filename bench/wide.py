@@ -6,7 +6,6 @@ near 1 shows that the cost grows no faster than the work.
 
 import asyncio
 import json
-import random
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -17,6 +16,7 @@ from bench.harness import (
     Daemon,
     batches,
     call_rate,
+    keyed,
     messages,
     rate,
     serving,
@@ -27,16 +27,6 @@ from bench.row import Row, Side
 from tidewheel import Client
 
 _LARGE = {"text": "x" * 10_000}
-_HEADERS = {"region": "eu", "trace": "4bf92f3577b34da6a3ce929d0e0e4736"}
-
-
-def _keyed(count: int, **options: object) -> list[dict]:
-    """Keys in no order, as UUIDs are."""
-    chance = random.Random(1)
-    return [
-        message | {"key": f"{chance.getrandbits(128):032x}", "headers": _HEADERS}
-        for message in messages(count, **options)
-    ]
 
 
 async def _milliseconds(call: Callable[[], Awaitable[object]], times: int = 5) -> float:
@@ -104,8 +94,10 @@ async def large(scale: float) -> dict[str, float]:
     )
 
 
-async def keyed(scale: float) -> dict[str, float]:
-    return await _through(target(concurrency=500), partial(_keyed, sized(10_000, scale)))
+async def with_keys(scale: float) -> dict[str, float]:
+    return await _through(
+        target(concurrency=500), lambda **when: list(keyed(sized(10_000, scale), **when))
+    )
 
 
 async def many_targets(scale: float) -> float:
@@ -125,7 +117,7 @@ async def delivery(config: str, usual: int, scale: float) -> float:
 async def changes(scale: float) -> dict[str, float]:
     count = sized(2000, scale)
     async with serving(target()) as daemon:
-        client, drafts = daemon.client, _keyed(2 * count, delay=900)
+        client, drafts = daemon.client, list(keyed(2 * count, delay=900))
         ids = await daemon.fill(drafts)
         keys = [draft["key"] for draft in drafts[count:]]
         figures = {
@@ -206,7 +198,7 @@ def _tenfold(name: str, workload: str, side: Side, unit: str = "/s") -> Row:
 ROWS = [
     _tenfold("interfaces", "sending", interfaces),
     _tenfold("large", "20,000 payloads of 10 KB", large),
-    _tenfold("keyed", "100,000 with a key and headers", keyed),
+    _tenfold("keyed", "100,000 with a key and headers", with_keys),
     _tenfold("targets", "100,000 over 200 targets", many_targets),
     _tenfold("def", "a `def` handler", partial(delivery, target(handler="blocking"), 3000)),
     _tenfold(

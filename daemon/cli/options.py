@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from tidewheel.client import Client
+from tidewheel.daemon.cli.text import without_controls
 from tidewheel.errors import Invalid
 from tidewheel.locate import find_socket
 from tidewheel.rpc import Request, decode
@@ -76,9 +77,7 @@ def tell(method: str, returns: type[R], show: Callable[[R], object], /, **params
 
 def emit(result: object, show: Callable[[], object]) -> None:
     if given("json"):
-        # JSON already escapes the ASCII controls, but a terminal obeys the C1 ones too.
-        text = msgspec.json.encode(result).decode()
-        click.echo(text if text.isascii() else text.translate(_C1))
+        click.echo(without_controls(msgspec.json.encode(result).decode()))
     else:
         show()
 
@@ -109,6 +108,3 @@ def pairs(items: Iterable[str], option: str) -> dict[str, str]:
 
 def _present(params: dict[str, object]) -> dict[str, object]:
     return {name: value for name, value in params.items() if value is not None}
-
-
-_C1 = {code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}

@@ -19,6 +19,7 @@ from tidewheel.wire import MAX_MESSAGES, Changed, MessageInfo, MessagePage, Mess
 if TYPE_CHECKING:
     from tidewheel.daemon.tree import Daemon
 
+_FOUND_A_READ = 5000
 _CHANGED_A_TRANSACTION = 100
 
 
@@ -185,8 +186,10 @@ async def _change_many(
     # Messages that are sent from now on are not meant.
     last = await store.read(views.last_id)
     while after < last:
-        ids = await store.read(views.matching_ids, wanted, after, _CHANGED_A_TRANSACTION)
+        ids = await store.read(views.matching_ids, wanted, after, _FOUND_A_READ)
         after = ids[-1] if ids else last
         ids = [ident for ident in ids if ident <= last]
-        changed += await store.write(edits.apply_where_possible, ids, peer.user, how)
+        for start in range(0, len(ids), _CHANGED_A_TRANSACTION):
+            some = ids[start : start + _CHANGED_A_TRANSACTION]
+            changed += await store.write(edits.apply_where_possible, some, peer.user, how)
     return Changed(changed)

@@ -135,6 +135,14 @@ async def _serve_async(handler: Handler, channel: Channel) -> None:
     unread = bytearray()
     flushing = False
 
+    def guarded(use_channel: Callable[[], None]) -> None:
+        try:
+            use_channel()
+        except ConnectionError:  # The daemon has gone.
+            closed.set()
+        except Exception as error:  # Or else its calls would be awaited for ever.
+            sys.exit(_text(error))
+
     def flush() -> None:
         nonlocal flushing
         flushing = False
@@ -151,7 +159,7 @@ async def _serve_async(handler: Handler, channel: Channel) -> None:
         del tasks[call[0]]
         if not flushing:
             flushing = True
-            loop.call_soon(flush)
+            loop.call_soon(guarded, flush)
 
     def cancel(message: int) -> None:
         if message in tasks:
@@ -174,14 +182,7 @@ async def _serve_async(handler: Handler, channel: Channel) -> None:
                 for call in order:
                     tasks[call[0]] = loop.create_task(attempt(call))
 
-    # A fault in the channel must end the process, or its calls would be awaited for ever.
-    def receive_or_die() -> None:
-        try:
-            receive()
-        except Exception as error:
-            sys.exit(_text(error))
-
-    loop.add_reader(channel.socket, receive_or_die)
+    loop.add_reader(channel.socket, guarded, receive)
     await closed.wait()
     loop.remove_reader(channel.socket)
 

@@ -14,7 +14,6 @@ from tidewheel.actors.archival.selection import Selection, Span
 class Auditor:
     def __init__(self, connection: Connection, selection: Selection, schema: Schema) -> None:
         self._connection = connection
-        self._selection = selection
         self._family = selection.family
         self._schema = schema
 
