@@ -52,6 +52,7 @@ class Ending(Struct, frozen=True):
     error: str | None = None
     output: str | None = None
     failure: Failure | None = None
+    by: str | None = None
 
 
 def cause(error: str | None) -> str | None:

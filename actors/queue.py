@@ -44,6 +44,7 @@ class Queue(ErrandActor):
         self._claiming = False
         self._stale = True
         self._woken: set[Lane] = set()
+        self._orphaned: set[str] = set()
         self._outcomes: list[Outcome] = []
         self._interrupts: list[int] = []
         self._expiry: int | None = None
@@ -152,6 +153,9 @@ class Queue(ErrandActor):
         if self._expiry is not None and self._expiry <= self._clock.now():
             self._expiry = None
             self._expect_expiry(await self._store.write(claims.expire_overdue))
+        if self._orphaned:
+            orphaned, self._orphaned = self._orphaned - self._targets.keys(), set()
+            await self._store.write(claims.fail_orphans, list(orphaned))
         woken, self._woken = self._woken, set()
         rooms = {lane.name: room for lane in woken if (room := self._room(lane)).count}
         if not rooms and not self._outcomes:
@@ -222,6 +226,9 @@ class Queue(ErrandActor):
             self._expect(self.lanes[name], exact)
         for name, due in changes.sooner.items():
             lane = self.lanes.get(name)
+            if name not in self._targets:
+                self._orphaned.add(name)
+                self.mailbox.wake()
             if lane and (lane.next_due is None or due < lane.next_due):
                 self._expect(lane, due)
         self._expect_expiry(changes.expiry)

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 import msgspec.inspect
 
-from tidewheel.actors.settings import Duration, Instant, Rate, Secret, Settings
+from tidewheel.actors.settings import Age, Duration, Instant, Rate, Secret, Settings
 from tidewheel.calendar.zones import load_zone
 from tidewheel.errors import Invalid, unknown
 from tidewheel.times import parse_duration, parse_instant
@@ -71,8 +71,10 @@ class Reader:
             raise Invalid(f"{where}{shown}: {explain(error, kind)}") from None
 
     def _build(self, zone: ZoneInfo | None, kind: type, value: object) -> object:
-        if kind is Duration:
-            return Duration(parse_duration(value))
+        if kind is Age and value and isinstance(value, int | float):
+            raise Invalid(f'give its unit, like "{value}d"')
+        if issubclass(kind, Duration):
+            return kind(parse_duration(value))
         if kind is Instant:
             return Instant(parse_instant(str(value) if isinstance(value, date) else value, zone))
         if not isinstance(value, str):
@@ -82,6 +84,8 @@ class Reader:
     def _path(self, text: str) -> Path:
         if not text or "\0" in text:
             raise Invalid("a path cannot be empty, or hold a NUL character")
+        if text.startswith("$"):
+            raise Invalid("the variable is not replaced; write the path out, or start it with ~")
         return Path(os.path.normpath(self.folder / os.path.expanduser(text)))
 
     def _secret(self, table: Mapping[str, object], key: str, where: str) -> Secret:
@@ -114,8 +118,12 @@ def as_table(value: object, where: str) -> dict[str, Any]:
     return value
 
 
+def is_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
 def check_name(what: str, name: object) -> str:
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
+    if not isinstance(name, str) or not is_name(name):
         raise Invalid(
             f"{name!r:.110} cannot name a {what}; use up to 100 letters, digits, '_', '-' and '.'"
         )
@@ -136,7 +144,8 @@ def explain(error: Exception, kind: object) -> str:
     text, _, place = str(error).partition(" - at ")
     parts = list(_parts(msgspec.inspect.type_info(kind)))
     if found := re.fullmatch(r"Object contains unknown field `(.*)`", text, re.S):
-        keys = {f.encode_name for part in parts for f in getattr(part, "fields", ())}
+        tables = [part.fields for part in parts if hasattr(part, "fields")]
+        keys = {f.encode_name for fields in ((place and tables[1:]) or tables[:1]) for f in fields}
         text = unknown("key", found[1], keys)
     elif found := re.fullmatch(r"Invalid enum value '(.*)'", text, re.S):
         text = unknown("value", found[1], {v for p in parts for v in getattr(p, "values", ())})

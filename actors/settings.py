@@ -20,6 +20,10 @@ class Duration(int):
     """Microseconds, written like "15m"."""
 
 
+class Age(Duration):
+    """A duration that needs its unit, since whoever writes 30 may well mean days."""
+
+
 class Instant(int):
     """Microseconds since 1970, written as RFC 3339."""
 

@@ -74,7 +74,11 @@ class Chronicle:
         return told
 
     def _fields(self, call: Call, ending: Ending) -> dict[str, object]:
-        fields = ids(call) | {"failure": ending.failure, "error": cause(ending.error)}
+        fields = ids(call) | {
+            "failure": ending.failure,
+            "error": cause(ending.error),
+            "by": ending.by,
+        }
         if call.started is not None and ending.state == "done":
             fields["late_ms"] = milliseconds(call.started - call.due)
             fields["took_ms"] = milliseconds(self._clock.now() - call.started)

@@ -15,6 +15,7 @@ Id = int | float | str | None
 # Takes a request's reply, or None if it is owed none.
 Reply = Callable[[bytes | None], None]
 
+_SMALL = 1024
 _PARSE_ERROR, _INVALID_REQUEST, _INVALID_PARAMS, _REFUSED = -32700, -32600, -32602, -32000
 
 
@@ -57,6 +58,9 @@ class Batch:
             raise TooLarge("not done, as the batch's replies are over 64 MiB already; split it")
 
     def collect(self, reply: bytes | None) -> None:
+        if reply and len(reply) > _SMALL and self._size > MAX_REPLY:
+            error = TooLarge("done, but the batch's replies are over 64 MiB already; split it")
+            reply = refusal(msgspec.json.decode(reply, type=_Identified).id, error)
         self._replies.append(reply)
         self._size += len(reply or b"")
         if len(self._replies) == self._count:

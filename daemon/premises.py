@@ -72,7 +72,8 @@ def _listen(settings: DaemonSettings) -> Iterator[socket.socket]:
         listener.bind(str(path))
         try:
             if settings.socket_group:
-                _share(path, settings.socket_group)
+                shutil.chown(path, group=settings.socket_group)
+                path.chmod(0o660)
             listener.listen(socket.SOMAXCONN)
             yield listener
         finally:
@@ -92,11 +93,3 @@ def _clear(path: Path) -> None:
             path.unlink()
             return
     raise Conflict(f"another daemon already answers at {path}; give this one its own socket")
-
-
-def _share(path: Path, group: str) -> None:
-    try:
-        shutil.chown(path, group=group)
-    except LookupError:
-        raise Invalid(f'daemon.socket_group = "{group}": there is no such group') from None
-    path.chmod(0o660)

@@ -1,5 +1,6 @@
 """The [daemon] table of the config."""
 
+import grp
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -45,6 +46,14 @@ class DaemonSettings(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         self.metrics_address()
+        if self.socket_group is not None:
+            where = f'socket_group = "{self.socket_group}"'
+            try:
+                grp.getgrnam(self.socket_group)
+            except (KeyError, ValueError):
+                raise Invalid(f"{where}: there is no such group") from None
+            if self.socket.is_relative_to(self.state_dir):
+                raise Invalid(f"{where} cannot enter state_dir; put the socket elsewhere")
 
     def metrics_address(self) -> tuple[str, int] | None:
         if self.metrics_listen is None:

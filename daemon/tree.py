@@ -25,7 +25,7 @@ from tidewheel.actors.supervisor import Supervisor
 from tidewheel.actors.targets.runner import Site
 from tidewheel.actors.targets.settings import Target
 from tidewheel.actors.timers import Timers
-from tidewheel.daemon import commands, premises, systemd
+from tidewheel.daemon import commands, premises, prints, systemd
 from tidewheel.daemon.config import Config, load
 from tidewheel.daemon.control import Control, user_name
 from tidewheel.daemon.proving import prove
@@ -138,6 +138,7 @@ class Daemon:
             identity=lambda: self.store.identity,
             built_ins={GREETING: self.pool.greet} | dict.fromkeys(work.TARGETS, self._work),
             post_office=self.post_office,
+            prints=prints.destination(),
         )
 
     async def _work(self, call: Call) -> Outcome:

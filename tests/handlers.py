@@ -55,6 +55,13 @@ async def act(message):
     return obey(message.payload or {})
 
 
+async def exits_in_a_task(message):
+    async def leave():
+        raise SystemExit(2)
+
+    return await (asyncio.gather(leave()) if message.payload == "exit" else held_async(message))
+
+
 async def echo(message):
     return {"payload": message.payload, "previous": message.previous}
 

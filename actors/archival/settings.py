@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 from tidewheel.actors.jobs.definition import Job
-from tidewheel.actors.settings import Duration, Instant, Rate, Secret, Settings
+from tidewheel.actors.settings import Age, Duration, Instant, Rate, Secret, Settings
 from tidewheel.errors import Invalid
 from tidewheel.times import MILLISECOND, MINUTE, SECOND, format_duration
 
@@ -45,7 +45,7 @@ class ArchiveTables(Job, frozen=True, kw_only=True, tag="archive-tables"):
     date_column: str
     date_timezone: ZoneInfo | None = None
     date_format: DateFormat | None = None
-    older_than: Duration | None = None
+    older_than: Age | None = None
     before: Instant | None = None
     where: str | None = None
     children: tuple[Child, ...] = ()

@@ -21,6 +21,7 @@ from tidewheel.actors.archival.waves import Limits, Outcome, run_waves
 from tidewheel.actors.jobs.definition import Progress, Report
 from tidewheel.errors import Invalid, NotFound
 from tidewheel.times import SECOND, format_instant
+from tidewheel.wording import counted
 
 if TYPE_CHECKING:
     from tidewheel.actors.jobs.work import Work
@@ -139,7 +140,7 @@ def _open_postgres(
 
 
 def _report(outcome: Outcome, sweep: Sweep, staying: list[Staying]) -> Report:
-    notes = [f"{_families(each.families)} stayed: {each.reason}" for each in staying]
+    notes = [f"{counted(each.families, 'family')} stayed: {each.reason}" for each in staying]
     # A family that someone restored is where they want it: worth a note, but not a warning.
     intended = sum(each.reason == STAYING["restored"] for each in staying)
     unchecked = [batch for batches in sweep.unchecked.values() for batch in batches]
@@ -153,21 +154,17 @@ def _report(outcome: Outcome, sweep: Sweep, staying: list[Staying]) -> Report:
     if outcome.out_of_time:
         reasons.append("max_run_time is up")
     if reasons:
-        left = _families(max(0, sweep.due - families))
+        left = counted(max(0, sweep.due - families), "family")
         notes.insert(0, f"{left} left for the next run: {'; '.join(reasons)}")
     status: Literal["green", "yellow", "red"] = "yellow" if len(notes) > intended else "green"
-    waves = "1 wave" if outcome.waves == 1 else f"{outcome.waves:,} waves"
-    moved = f"moved {rows:,} rows of {_families(families)} in {waves}"
+    waves = counted(outcome.waves, "wave")
+    moved = f"moved {rows:,} rows of {counted(families, 'family')} in {waves}"
     return Report(
         status="red" if outcome.error else status,
         processed=rows,
         summary=". ".join([moved, *notes]),
         steps=outcome.steps,
     )
-
-
-def _families(count: int) -> str:
-    return "1 family" if count == 1 else f"{count:,} families"
 
 
 def _strays(count: int) -> str:

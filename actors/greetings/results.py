@@ -35,6 +35,7 @@ class ZoneProgress(Struct, frozen=True):
     state: str
     message: int | None
     waiting: int
+    error: str | None  # why its last attempt left someone waiting
     sent: int = 0
     sending: int = 0
     retrying: int = 0

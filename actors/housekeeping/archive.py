@@ -13,7 +13,6 @@ from tidewheel.actors.archival.backend import new_id
 from tidewheel.actors.archival.waves import Limits, Outcome, Turn, Verdict, run_waves
 from tidewheel.actors.housekeeping.removal import survey, turns_at
 from tidewheel.actors.housekeeping.settings import ArchiveMessages
-from tidewheel.actors.housekeeping.wording import counted
 from tidewheel.actors.jobs.definition import Progress, Report
 from tidewheel.actors.jobs.work import Work
 from tidewheel.actors.store import archive_files, archiving, retention
@@ -23,6 +22,7 @@ from tidewheel.actors.store.archiving import Batch
 from tidewheel.actors.store.matching import Clause, all_of
 from tidewheel.actors.store.retention import Window
 from tidewheel.errors import Conflict, TidewheelError
+from tidewheel.wording import counted
 
 # With two children, one copies while the other deletes.
 _LIMITS = Limits(workers=2)

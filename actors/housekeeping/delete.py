@@ -2,11 +2,11 @@
 
 from tidewheel.actors.housekeeping.removal import survey, turns_at
 from tidewheel.actors.housekeeping.settings import ArchiveMessages, DeleteMessages
-from tidewheel.actors.housekeeping.wording import counted
 from tidewheel.actors.jobs.definition import Progress, Report
 from tidewheel.actors.jobs.work import Work
 from tidewheel.actors.store import greeting_records, old_runs, retention
 from tidewheel.actors.store.matching import Clause, all_of
+from tidewheel.wording import counted
 
 _RECORDS_A_TRANSACTION = 200
 

@@ -1,9 +1,9 @@
 """The `recover-messages` job."""
 
 from tidewheel.actors.housekeeping.settings import RecoverMessages
-from tidewheel.actors.housekeeping.wording import counted
 from tidewheel.actors.jobs.definition import Report
 from tidewheel.actors.jobs.work import Work
+from tidewheel.wording import counted
 
 
 async def perform(_: RecoverMessages, work: Work) -> Report:

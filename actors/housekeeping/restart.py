@@ -1,10 +1,10 @@
 """The `restart-messages` job."""
 
 from tidewheel.actors.housekeeping.settings import RestartMessages
-from tidewheel.actors.housekeeping.wording import counted
 from tidewheel.actors.jobs.definition import Progress, Report
 from tidewheel.actors.jobs.work import Work
 from tidewheel.actors.store import restarts, views
+from tidewheel.wording import counted
 
 _A_TRANSACTION = 50
 

@@ -6,6 +6,7 @@ import msgspec
 
 from tidewheel.actors.jobs.definition import Job, Mode, Plan
 from tidewheel.errors import Invalid
+from tidewheel.payloads import check_finite
 from tidewheel.wire import MAX_PAYLOAD
 
 
@@ -22,6 +23,7 @@ class CallJob(Job, frozen=True, kw_only=True, tag="call"):
         super().__post_init__()
         if self.pipe and self.mode != "sequence":
             raise Invalid(f'pipe needs mode = "sequence", not "{self.mode}"')
+        check_finite(self.payload)
         if len(msgspec.json.encode(self.payload)) > MAX_PAYLOAD:
             raise Invalid("the payload is over the limit of 1 MiB")
 

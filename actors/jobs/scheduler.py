@@ -12,7 +12,7 @@ import anyio
 
 from tidewheel.actors.jobs.definition import Definition
 from tidewheel.actors.jobs.types import check_targets, read_job
-from tidewheel.actors.reading import Reader
+from tidewheel.actors.reading import Reader, keys_of
 from tidewheel.actors.runtime import ErrandActor, Ready
 from tidewheel.actors.store import jobs, slots
 from tidewheel.actors.store.actor import Store
@@ -145,7 +145,11 @@ class Scheduler(ErrandActor):
             raise Conflict(f"a job named {name!r} exists with other settings; use `job edit`")
 
     async def _edit(self, name: str, changes: dict[str, Any], who: str) -> None:
-        settings = dict(self._own(name).written)
+        old = self._own(name)
+        settings, keys = dict(old.written), {"type", *keys_of(type(old.job))}
+        for key in changes.keys() - keys:
+            if changes[key] is None:
+                raise Invalid(f"jobs.{name}: {unknown('key', key, keys)}")
         if changes.get("every") is not None or changes.get("cron") is not None:
             settings.update(every=None, cron=None)
         definition = self._read(name, settings | changes)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
+from difflib import get_close_matches
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -12,7 +13,8 @@ from tidewheel.actors.greetings.settings import Greeting
 from tidewheel.actors.housekeeping import settings as housekeeping
 from tidewheel.actors.jobs.call import CallJob
 from tidewheel.actors.jobs.definition import Definition, Job, Source
-from tidewheel.actors.reading import Reader, check_name, without_secrets
+from tidewheel.actors.reading import Reader, check_name, is_name, without_secrets
+from tidewheel.actors.rules import Rules
 from tidewheel.errors import Invalid, unknown
 
 # Each type, with the function that does its work if the daemon does that itself.
@@ -57,3 +59,15 @@ def check_targets(definition: Definition, targets: Collection[str]) -> None:
     for key, name in [*(("targets", name) for name in called), ("on_failure", job.on_failure)]:
         if name is not None and name not in targets:
             raise Invalid(f"jobs.{definition.name}.{key}: {unknown('target', name, targets)}")
+    if isinstance(job, housekeeping.ArchiveMessages):
+        _check_spelling(definition.name, job.rules, targets)
+
+
+def _check_spelling(job: str, rules: Rules, targets: Collection[str]) -> None:
+    """What a misspelt rule fails to keep is deleted. Other names may be targets that have left."""
+    for name in (c.equals for rule in rules for c in rule if c.field == "target" and c.equals):
+        if name not in targets and is_name(name) and get_close_matches(name, targets, cutoff=0.8):
+            raise Invalid(
+                f"jobs.{job}.rules: {unknown('target', name, targets)} "
+                "For a target that has left the config, use contains"
+            )

@@ -1,8 +1,10 @@
 """The store actor: the only writer. It commits all that waits with one fsync, then replies."""
 
 import asyncio
+import os
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -55,6 +57,16 @@ class Store(Actor[_Request]):
         self._last: _Request | None = None
         self._upkeep: asyncio.TimerHandle | None = None
         self._upkeep_due = True
+        self._inode: int | None = None
+
+    def check_file(self) -> None:
+        """SQLite would go on writing to a file that has lost its name, and so lose the writes."""
+        with suppress(OSError):
+            if self._inode is None or self._inode == os.stat(self.path).st_ino:
+                return
+        raise StorageError(
+            f"{self.path} has been moved or deleted; put it back before the daemon is restarted"
+        )
 
     def write(
         self, operation: Callable[Concatenate[Transaction, P], R], *args: P.args, **_: P.kwargs
@@ -82,13 +94,14 @@ class Store(Actor[_Request]):
 
     async def run(self, ready: Ready) -> None:
         requests: list[_Request] = []
-        db = Connection(lambda: open_writer(self.path, self.clock.now()))
+        self.check_file()
         try:
-            await db
+            db = await Connection.open(lambda: open_writer(self.path, self.clock.now()))
         except sqlite3.Error as error:
             raise StorageError(f"{self.path}: {storage_error(error) or error}") from error
         try:
             self.identity = await db.run(upkeep.identity)
+            self._inode = os.stat(self.path).st_ino
             self.mailbox.wake()
             ready()
             while True:
@@ -110,7 +123,7 @@ class Store(Actor[_Request]):
     async def _serve(self, db: Connection, requests: list[_Request]) -> None:
         try:
             changes = await db.run(self._commit, requests)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, StorageError) as error:
             changes, refusal = Changes(), self._failed(error)
             for request in requests:
                 request.result = refusal
@@ -126,6 +139,7 @@ class Store(Actor[_Request]):
 
     def _commit(self, db: sqlite3.Connection, requests: list[_Request]) -> Changes:
         """Savepoints would tax every request, so a batch is redone without one that half wrote."""
+        self.check_file()
         while True:
             db.execute("BEGIN IMMEDIATE")
             try:
@@ -137,7 +151,7 @@ class Store(Actor[_Request]):
                 if db.in_transaction:
                     db.execute("ROLLBACK")
 
-    def _failed(self, error: sqlite3.Error) -> StorageError:
+    def _failed(self, error: Exception) -> StorageError:
         refusal = storage_error(error)
         if refusal is None:
             raise error
@@ -157,6 +171,7 @@ class Store(Actor[_Request]):
     async def _keep_up(self, db: Connection) -> None:
         self._upkeep_due = False
         try:
+            self.check_file()
             if self.fault:
                 await db.run(upkeep.probe)
                 self.fault = None
@@ -164,7 +179,7 @@ class Store(Actor[_Request]):
                 for listener in self.on_mend:
                     listener()
             again = await db.run(upkeep.tidy, self.path)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, StorageError) as error:
             self._failed(error)
             again = _UPKEEP_EVERY / 2
         if again is not None:

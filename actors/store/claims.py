@@ -60,7 +60,8 @@ def claim_due(tx: Transaction, target: str, room: Room) -> list[Call]:
     if calls:
         tx.db.execute(
             "UPDATE OR FAIL messages SET state = 'running', started = max(due, ?),"
-            " claims = claims + 1, attempts = attempts + 1"
+            " claims = claims + 1, attempts = attempts + 1,"
+            " expires = iif(run IS NULL, expires, NULL)"  # max_lateness bounds only the first start
             " WHERE id IN (SELECT value FROM json_each(?))",
             (tx.now, ids_of(calls)),
         )
@@ -157,6 +158,17 @@ def expire_overdue(tx: Transaction) -> int | None:
     query = f"SELECT min(expires) FROM messages WHERE {waiting}"
     soonest: int | None = tx.db.execute(query).fetchone()[0]
     return soonest
+
+
+def fail_orphans(tx: Transaction, targets: list[str]) -> None:
+    """A run must not wait, and so block its job, for a target that has left the config."""
+    awaited = (
+        "run IN (SELECT id FROM runs WHERE ended IS NULL) AND awaited AND +state = 'scheduled'"
+        " AND +target IN (SELECT value FROM json_each(?))"
+    )
+    for call in find_calls(tx, awaited, to_json(targets)):
+        error = f"the target {call.target!r} has left the config"
+        end(tx, "scheduled", Ending([call], "failed", error=error, failure="refused"))
 
 
 def find_lost(tx: Transaction, live: list[int]) -> list[Call]:

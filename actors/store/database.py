@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import aiosqlite
 
@@ -32,8 +32,15 @@ _STORAGE_FAULTS = {
 class Connection(aiosqlite.Connection):
     """Runs a whole transaction in one hop to the connection's thread, not one a statement."""
 
-    def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
-        super().__init__(connect, iter_chunk_size=64)
+    @classmethod
+    async def open(cls, connect: Callable[[], sqlite3.Connection]) -> Self:
+        db = cls(connect, iter_chunk_size=64)
+        try:
+            await db
+        except Exception:
+            db._thread.join()  # It has been told to stop, and its answer needs the event loop.
+            raise
+        return db
 
     async def run(self, work: Callable[..., R], *args: object) -> R:
         result: R = await self._execute(work, self._conn, *args)  # type: ignore[no-untyped-call]
@@ -133,5 +140,5 @@ def _version(path: Path, newest: int) -> int:
             "upgrade Tidewheel"
         )
     if tables and application != _APPLICATION_ID:
-        raise StorageError(f"{path} is not a Tidewheel database; choose another state_dir")
+        raise StorageError(f"{path} is not a Tidewheel database")
     return int(version)

@@ -11,7 +11,7 @@ from tidewheel.actors.store.endings import end, find_calls
 from tidewheel.actors.store.transaction import Transaction
 from tidewheel.errors import Conflict, TooLate
 from tidewheel.times import to_datetime
-from tidewheel.wire import AuditEntry, MessageInfo, State
+from tidewheel.wire import AuditEntry, Changed, MessageInfo, State
 
 
 class Subject(msgspec.Struct, frozen=True):
@@ -31,17 +31,20 @@ def apply(tx: Transaction, which: views.Which, who: str, edit: Edit) -> MessageI
     return views.show(tx.db, ident)
 
 
-def apply_where_possible(tx: Transaction, ids: list[int], who: str, edit: Edit) -> int:
+def apply_where_possible(
+    tx: Transaction, ids: list[int], who: str, edit: Edit, own_too: bool = True
+) -> Changed:
     """For bulk changes: a message that has moved on since it was listed is passed over."""
-    changed = 0
+    changed = too_late = 0
     for ident in ids:
-        if tx.db.execute("SELECT 1 FROM messages WHERE id = ?", (ident,)).fetchone():
+        row = tx.db.execute("SELECT target FROM messages WHERE id = ?", (ident,)).fetchone()
+        if row and (own_too or not row[0].startswith("@")):
             try:
                 edit(tx, subject(tx, ident, who))
-            except (Conflict, TooLate):
-                continue
-            changed += 1
-    return changed
+                changed += 1
+            except (Conflict, TooLate) as refusal:
+                too_late += isinstance(refusal, TooLate)
+    return Changed(changed, too_late)
 
 
 def subject(tx: Transaction, ident: int, who: str) -> Subject:
@@ -51,7 +54,7 @@ def subject(tx: Transaction, ident: int, who: str) -> Subject:
 
 def cancel(tx: Transaction, it: Subject) -> None:
     if it.call.claim:
-        advice = "; interrupt it to stop what is left" if it.state in _OPEN else ""
+        advice = "; cancel with --interrupt to stop what is left" if it.state in _OPEN else ""
         raise TooLate(f"message {it.call.id} has already started, and is now {it.state}{advice}")
     if it.state != "cancelled":
         _end_cancelled(tx, it, "cancelled")
@@ -132,7 +135,7 @@ def _require(it: Subject, verb: str, *states: State) -> None:
 
 def _end_cancelled(tx: Transaction, it: Subject, event: str) -> None:
     tx.audit(it.call.id, AuditEntry(to_datetime(tx.now), event, it.who))
-    end(tx, it.state, Ending([it.call], "cancelled"))
+    end(tx, it.state, Ending([it.call], "cancelled", by=it.who))
 
 
 def _audit(tx: Transaction, it: Subject, event: str, before: Any = None) -> None:

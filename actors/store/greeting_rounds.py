@@ -101,10 +101,12 @@ def plan(tx: Transaction, name: str, job: Greeting, found: Survey, asker: str | 
         return None
     if under_way:
         asked.summary = f"some zones are being greeted already, in run {under_way}"
+        asked.tally.partial = True
     elif not asked.tally.sent:
         following = f"; the next zone's turn is at {format_instant(upcoming)}" if upcoming else ""
         asked.summary = f"nobody is waiting to be greeted now{following}"
-    runs.mark_started(tx, asked.id, name)
+    if asked.tally.sent:  # A run that has nothing to do leaves the job's light as it is.
+        runs.mark_started(tx, asked.id, name)
     runs.save(tx, asked)
     return asked.id
 

@@ -28,12 +28,16 @@ def status(db: sqlite3.Connection, name: str, list_name: str, year: int | None, 
         turn = Round(occasion, period, zone, date.fromisoformat(day), send_at, ends_at)
         sheet, counts = records.Sheet(name, list_name, turn), records.tally(db, ident)
         waiting = 0 if state == "done" else records.count_awaiting(db, sheet, records.fresh(False))
+        error = None
         if state == "pending":
+            (error,) = db.execute("SELECT error FROM messages WHERE id = ?", (message,)).fetchone()
             state = "scheduled" if now < send_at else "sending"
         if waiting or counts or state != "held":
             due = to_datetime(send_at)
             zones.append(
-                ZoneProgress(occasion, zone, turn.day, due, state, message, waiting, **counts)
+                ZoneProgress(
+                    occasion, zone, turn.day, due, state, message, waiting, error, **counts
+                )
             )
         problems += (
             Trouble(*row)

@@ -9,6 +9,7 @@ import msgspec
 
 from tidewheel.actors.store.transaction import Transaction, to_json
 from tidewheel.errors import Conflict, TidewheelError
+from tidewheel.payloads import canonical
 from tidewheel.times import to_datetime
 from tidewheel.wire import AuditEntry, Sent, SentMany
 
@@ -31,6 +32,7 @@ _COLUMNS = Draft.__struct_fields__[:-1]
 _LARGEST_INSERT = 256
 _NEXT_ID = "SELECT max(spent, ifnull((SELECT max(id) FROM messages), 0)) + 1 FROM identity"
 _target = attrgetter("target")
+_key = attrgetter("key")
 _due = attrgetter("due")
 
 
@@ -55,11 +57,17 @@ def send_all(tx: Transaction, drafts: list[Draft]) -> SentMany:
         if isinstance(part, list):
             ids += insert(tx, part)
         else:
-            try:
-                ids.append(_resend(tx, part).id)
-            except Conflict as conflict:
-                raise Conflict(f"messages[{len(ids)}]: {conflict}") from None
+            ids.append(_resend_listed(tx, part, len(ids)))
     return SentMany(ids)
+
+
+def check_keys(tx: Transaction, drafts: list[Draft]) -> SentMany:
+    """Raise what `send_all` would for a key that is stored. Nothing is written."""
+    taken = _stored_keys(tx, drafts)
+    for at, draft in enumerate(drafts):
+        if not draft.replace and (draft.target, draft.key) in taken:
+            _resend_listed(tx, draft, at)
+    return SentMany([])
 
 
 def insert(tx: Transaction, drafts: Sequence[Draft], **shared: object) -> range:
@@ -101,22 +109,24 @@ def _insertion(shared: tuple[str, ...], own: tuple[str, ...], size: int) -> str:
     return f"INSERT OR FAIL INTO messages (id, {', '.join(shared + own)}) VALUES {rows}"
 
 
-def _split(tx: Transaction, drafts: list[Draft]) -> Iterator[list[Draft] | Draft]:
-    """In order: stretches of new messages, and between them each one whose key is taken."""
+def _stored_keys(tx: Transaction, drafts: list[Draft]) -> set[tuple[str, str]]:
     keys: dict[str, list[str]] = {}
     for draft in drafts:
         if draft.key is not None:
             keys.setdefault(draft.target, []).append(draft.key)
-    if not keys:
+    query = (
+        "SELECT m.target, m.key FROM json_each(?) t CROSS JOIN json_each(t.value) k"
+        " CROSS JOIN messages m ON m.target = t.key AND m.key = k.value"
+    )
+    return set(tx.db.execute(query, (to_json(keys),)))
+
+
+def _split(tx: Transaction, drafts: list[Draft]) -> Iterator[list[Draft] | Draft]:
+    """In order: stretches of new messages, and between them each one whose key is taken."""
+    if not any(map(_key, drafts)):
         yield drafts
         return
-    taken = set(
-        tx.db.execute(
-            "SELECT m.target, m.key FROM json_each(?) t CROSS JOIN json_each(t.value) k"
-            " CROSS JOIN messages m ON m.target = t.key AND m.key = k.value",
-            (to_json(keys),),
-        )
-    )
+    taken = _stored_keys(tx, drafts)
     fresh: list[Draft] = []
     for draft in drafts:
         if (draft.target, draft.key) in taken:
@@ -130,6 +140,13 @@ def _split(tx: Transaction, drafts: list[Draft]) -> Iterator[list[Draft] | Draft
     yield fresh
 
 
+def _resend_listed(tx: Transaction, draft: Draft, at: int) -> int:
+    try:
+        return _resend(tx, draft).id
+    except Conflict as conflict:
+        raise Conflict(f"messages[{at}]: {conflict}") from None
+
+
 def _resend(tx: Transaction, draft: Draft) -> Sent:
     ident, state, claims, due, payload = tx.db.execute(
         "SELECT id, state, claims, due, payload FROM messages WHERE target = ? AND key = ?",
@@ -139,7 +156,7 @@ def _resend(tx: Transaction, draft: Draft) -> Sent:
         held = f"the key {draft.key!r} belongs to message {ident}"
         if state == "cancelled":
             raise Conflict(f"{held}, which was cancelled; send with replace to use it again")
-        if payload != draft.payload and _canonical(payload) != _canonical(draft.payload):
+        if payload != draft.payload and canonical(payload) != canonical(draft.payload):
             raise Conflict(f"{held}, which has another payload; send with replace to change it")
         return Sent(ident, to_datetime(due), False)
     now = to_datetime(tx.now)
@@ -155,11 +172,3 @@ def _resend(tx: Transaction, draft: Draft) -> Sent:
     tx.db.execute("UPDATE messages SET key = NULL WHERE id = ?", (ident,))
     tx.audit(ident, AuditEntry(now, "key taken over", draft.sender, before={"key": draft.key}))
     return Sent(insert(tx, [draft])[0], to_datetime(draft.due), True)
-
-
-def _canonical(payload: bytes | None) -> bytes | None:
-    """Spacing and the order of keys do not make a payload another one."""
-    try:
-        return msgspec.json.encode(msgspec.json.decode(payload or b"null"), order="sorted")
-    except msgspec.DecodeError:  # a number too large for a float
-        return payload

@@ -41,9 +41,7 @@ class Readers:
 
     async def _open(self) -> Connection:
         with anyio.CancelScope(shield=True):
-            db = Connection(lambda: open_reader(self._path))
-            await db
-        return db
+            return await Connection.open(lambda: open_reader(self._path))
 
     async def close(self) -> None:
         while self._idle:

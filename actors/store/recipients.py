@@ -115,6 +115,10 @@ def sweep(tx: Transaction, name: str, after: str) -> str | None:
     return until
 
 
+def lists(db: sqlite3.Connection) -> list[str]:
+    return [name for (name,) in db.execute("SELECT name FROM lists")]
+
+
 def size(db: sqlite3.Connection, name: str) -> int:
     return int(db.execute("SELECT count(*) FROM members WHERE list = ?", (name,)).fetchone()[0])
 
@@ -142,8 +146,7 @@ def find(db: sqlite3.Connection, name: str, email: str) -> RecipientInfo:
 
 def page(db: sqlite3.Connection, name: str, after: str, limit: int) -> RecipientPage:
     rows = _select(db, name, "person > ?", after, limit + 1)
-    names = [known for (known,) in db.execute("SELECT name FROM lists")]
-    if name not in names:
+    if name not in (names := lists(db)):
         raise NotFound(unknown("list", name, names))
     following = rows[limit - 1][0] if len(rows) > limit else None
     return RecipientPage([info for _, info in rows[:limit]], following)

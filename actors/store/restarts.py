@@ -33,4 +33,4 @@ def restart(tx: Transaction, ids: list[int], rules: Rules, cap: int, who: str) -
         f" AND restarts < ? AND {wanted.sql}",
         (to_json(ids), cap, *wanted.values),
     ).fetchall()
-    return edits.apply_where_possible(tx, [ident for (ident,) in rows], who, edits.restart)
+    return edits.apply_where_possible(tx, [ident for (ident,) in rows], who, edits.restart).changed

@@ -186,7 +186,9 @@ def save(tx: Transaction, run: Run) -> None:
 def _call(
     tx: Transaction, run: Run, targets: list[str], payload: bytes | None, previous: bytes | None
 ) -> None:
-    drafts = [Draft(target, tx.now, f"job {run.job}", payload) for target in targets]
+    expires = None if run.tally.sent else run.plan.start_by
+    sender = f"job {run.job}"
+    drafts = [Draft(target, tx.now, sender, payload, expires=expires) for target in targets]
     add_calls(tx, run, drafts, previous)
 
 

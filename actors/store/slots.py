@@ -10,6 +10,7 @@ from tidewheel.actors.store.transaction import Transaction
 from tidewheel.calendar.schedules import Schedule
 from tidewheel.errors import Conflict
 from tidewheel.times import MINUTE, format_instant
+from tidewheel.wording import counted
 
 MOST_QUEUED = 100
 _MOST_PASSED = 1000
@@ -98,11 +99,10 @@ def _fire(tx: Transaction, definition: Definition, awake_since: int, ahead: int)
 def _admit(tx: Transaction, definition: Definition, slot: int, due: int, catching_up: bool) -> None:
     name, job = definition.name, definition.job
     ahead = runs.runs_ahead(tx, name) if catching_up or job.overlap != "allow" else []
-    behind = job.missed == "all" and (catching_up or len(ahead) > 1)
-    if len(ahead) > MOST_QUEUED or (ahead and job.overlap == "skip" and not behind):
+    if len(ahead) > MOST_QUEUED or (ahead and job.overlap == "skip" and not catching_up):
         _skip_overlap(tx, definition, slot, ahead[0][0])
         return
-    if ahead and job.overlap == "replace" and not behind:
+    if ahead and job.overlap == "replace" and not catching_up:
         edits.cancel_runs(tx, name, None, "the next slot")
     plan = job.plan()
     if job.max_lateness:
@@ -134,7 +134,7 @@ def _skip_gap(
     """One row for the whole gap, however long it is."""
     last = schedule.latest(first, until)
     count, exact = _count(schedule, first, last)
-    slots = f"{'' if exact else 'over '}{count:,} slot{'s' * (count > 1)}"
+    slots = f"{'' if exact else 'over '}{counted(count, 'slot')}"
     _skip(tx, job, first, count, f"missed {slots}, up to {format_instant(last)}: {reason}")
 
 

@@ -34,7 +34,7 @@ def tidy(db: sqlite3.Connection, path: Path) -> float | None:
         if free - pages > _SPARE_PAGES:
             return _NEXT_STEP
     # The file itself shrinks only at a checkpoint.
-    oversized = path.stat().st_size > _pragma(db, "page_count") * _pragma(db, "page_size")
+    oversized = size_of(path) > _pragma(db, "page_count") * _pragma(db, "page_size")
     if not oversized and wal_bytes(path) <= WAL_LIMIT:
         return None
     db.execute("PRAGMA busy_timeout = 5")
@@ -45,9 +45,15 @@ def tidy(db: sqlite3.Connection, path: Path) -> float | None:
     return _WHILE_PINNED if pinned else None
 
 
+def size_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
 def wal_bytes(path: Path) -> int:
-    wal = path.with_name(f"{path.name}-wal")
-    return wal.stat().st_size if wal.exists() else 0
+    return size_of(path.with_name(f"{path.name}-wal"))
 
 
 def _pragma(db: sqlite3.Connection, name: str) -> int:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 from contextlib import ExitStack
 
@@ -15,11 +16,14 @@ from tidewheel.times import format_instant
 from tidewheel.wire import MAX_PAYLOAD
 
 _CHUNK = 1 << 16
+_LEADING_PATH = re.compile(r"\s*([\w.-]*/[\w./-]+)(\s|$)")
 
 
 class CommandRunner(TaskRunner[CommandTarget]):
     async def prove(self) -> None:
         folder, program = self.target.cwd or self.site.folder, self.target.argv[0]
+        if isinstance(line := self.target.command, str) and (script := _LEADING_PATH.match(line)):
+            program = script[1]
         if not folder.is_dir():
             raise Invalid(f'cwd = "{folder}": there is no such folder')
         path = {**self.site.environment, **self.target.env}.get("PATH")

@@ -37,6 +37,7 @@ class Site:
     identity: Callable[[], str] = str
     built_ins: Mapping[str, BuiltIn] = field(default_factory=dict)
     post_office: PostOffice | None = None
+    prints: int = 2  # the descriptor that takes what handlers print
 
 
 class Runner(ABC, Generic[T]):

@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta
 
-from tidewheel.actors.settings import Duration, Rate, Secret, Settings
+from tidewheel.actors.settings import Age, Duration, Rate, Secret, Settings
 from tidewheel.errors import Invalid
 from tidewheel.recipients.addresses import parse_address
 from tidewheel.times import DAY, HOUR, SECOND
 
-DEFAULT_RETENTION = Duration(7 * DAY)
+DEFAULT_RETENTION = Age(7 * DAY)
 
 
 class Target(Settings, frozen=True, kw_only=True):
@@ -28,7 +28,7 @@ class Target(Settings, frozen=True, kw_only=True):
     max_backoff: Duration | None = None
     timeout: Duration | None = None
     rate: Rate | None = None
-    retention: Duration = DEFAULT_RETENTION
+    retention: Age = DEFAULT_RETENTION
     on_failure: str | None = None
 
     def __post_init__(self) -> None:

@@ -21,7 +21,7 @@ from tidewheel.times import parse_duration
 _SCRIPT = os.path.join(os.path.dirname(tidewheel.__file__), "worker.py")
 _BOOT_TIMEOUT = 120
 _LONGEST_ERROR = 2000
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder().encode_lines
 
 
 class Worker(asyncio.Protocol):
@@ -39,14 +39,13 @@ class Worker(asyncio.Protocol):
         self._socket, theirs = socket.socketpair()
         interpreter = os.path.expanduser(target.interpreter or sys.executable)
         with theirs:
-            # What a handler prints goes to the daemon's standard error, apart from the log.
             self.child = site.guardian.spawn(
                 [interpreter, "-u", _SCRIPT, target.python, target.setup or ""],
                 site.folder,
                 {**site.environment, **target.env},
                 stdin=theirs.fileno(),
-                stdout=2,
-                stderr=2,
+                stdout=site.prints,
+                stderr=site.prints,
             )
 
     async def boot(self) -> bool:
@@ -83,7 +82,7 @@ class Worker(asyncio.Protocol):
         )
 
     def cancel(self, message: int) -> None:
-        self._say(message)
+        self._say([message])
 
     def retire(self) -> None:
         """Let it exit by itself, so that the application's exit hooks run."""
@@ -127,9 +126,9 @@ class Worker(asyncio.Protocol):
             for ident, *outcome in others:
                 self._report(self, _outcome(self.calls.pop(ident), *outcome))
 
-    def _say(self, order: object) -> None:
+    def _say(self, orders: list[Any]) -> None:
         if self._transport and not self._transport.is_closing():
-            self._transport.write(_encode(order) + b"\n")
+            self._transport.write(_encode(orders))
 
 
 def _outcome(

@@ -43,6 +43,8 @@ class _Commands(click.Group):
 
             if ctx.resilient_parsing:
                 return None
+            if cmd_name in ("cancel", "show", "list", "wait"):
+                ctx.fail(f"unknown command {cmd_name!r}; did you mean 'message {cmd_name}'?")
             ctx.fail(unknown("command", cmd_name, _MODULES))
         found: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
         return found

@@ -1,5 +1,6 @@
 """`tidewheel greeting`."""
 
+import sys
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ from tidewheel.daemon.cli import layout
 from tidewheel.daemon.cli.jobs import named, show_run
 from tidewheel.daemon.cli.options import tell
 from tidewheel.daemon.cli.text import plain
+from tidewheel.wording import counted
 
 _COUNTS = ("waiting", "sent", "retrying", "failed", "unknown", "missed")
 
@@ -41,7 +43,8 @@ def preview(**params: Any) -> None:
 @click.option("--occasion", help="Default: the next.")
 def rehearse(**params: Any) -> None:
     """Write everyone's mail into a Maildir now. It reaches nobody, and records nothing."""
-    tell("greeting.rehearse", results.Rehearsal, _show_rehearsal, **params)
+    if tell("greeting.rehearse", results.Rehearsal, _show_rehearsal, **params).failed:
+        sys.exit(1)
 
 
 @greeting.command(epilog="Example: tidewheel greeting status equinox")
@@ -64,7 +67,7 @@ def _show_plan(found: results.Plan) -> None:
     layout.table(
         ("send at", "zone", "local date", "recipients", "occasion"),
         [(z.send_at, z.zone, z.local_date, z.recipients, z.occasion) for z in found.zones],
-        empty="Nobody is to be greeted.",
+        empty="Nobody is to be greeted. Check the job's list and occasions.",
     )
     for field, count in found.lacking.items():
         click.echo(f"Without the field {plain(field)}: {count:,}")
@@ -80,7 +83,8 @@ def _show_preview(mail: results.Preview) -> None:
 
 def _show_rehearsal(done: results.Rehearsal) -> None:
     failed = f"; {done.failed:,} would fail" if done.failed else ""
-    click.echo(plain(f"Wrote {done.written:,} mails for {done.occasion} to {done.maildir}{failed}"))
+    mails = counted(done.written, "mail")
+    click.echo(plain(f"Wrote {mails} for {done.occasion} to {done.maildir}{failed}"))
     _show_problems(done.problems)
 
 
@@ -93,6 +97,8 @@ def _show_status(found: results.Status) -> None:
         ],
         empty="Nothing is planned: the job is disabled, or nobody on its list is due.",
     )
+    for error in sorted({zone.error for zone in found.zones if zone.error}):
+        click.echo(f"Waiting to try again: {plain(error)}")
     if any(zone.state == "held" for zone in found.zones):
         click.echo(
             "Held: the job was not enabled at that time. `job run` sends while the day lasts."

@@ -17,6 +17,7 @@ from tidewheel.errors import Invalid
 from tidewheel.recipients.addresses import identity
 from tidewheel.recipients.files import Problem, RecipientFile
 from tidewheel.recipients.recipient import Rules
+from tidewheel.wording import counted
 
 _MOST_LISTED = 100
 # Small enough that the daemon's messages stay on time between two requests.
@@ -91,7 +92,9 @@ def import_file(
     said = ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
     emit(
         msgspec.structs.asdict(done) | counts,
-        lambda: click.echo(f"The list {plain(name)} has {done.recipients:,} recipients: {said}"),
+        lambda: click.echo(
+            f"The list {plain(name)} has {counted(done.recipients, 'recipient')}: {said}"
+        ),
     )
 
 

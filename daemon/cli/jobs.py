@@ -112,7 +112,7 @@ def disable(name: str) -> None:
 @_settings
 def add(**options: Any) -> None:
     """Add a job that calls configured targets, or does housekeeping."""
-    tell("job.add", wire.JobInfo, _said("Added"), **_as_settings(**options))
+    tell("job.add", wire.JobInfo, _said("Defined"), **_as_settings(**options))
 
 
 @job.command(

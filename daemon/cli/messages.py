@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, get_args
 
 import click
@@ -11,6 +12,7 @@ from tidewheel.daemon.cli import layout
 from tidewheel.daemon.cli.options import ask, emit, json_argument, pairs, remember, tell, together
 from tidewheel.daemon.cli.text import shown
 from tidewheel.errors import Invalid
+from tidewheel.wording import counted
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -151,19 +153,22 @@ def _change(
     verb: str, past: str, all: bool, job: str | None, where: tuple[str, ...], **params: Any
 ) -> None:
     if not (all or job or where):
+        if params["id"] is None and params["key"] is None:
+            raise click.UsageError("give an ID, or --target and --key; or --all, for many")
         tell(f"message.{verb}", wire.MessageInfo, _show_state, **params)
-    elif params["id"] is not None or params.get("interrupt"):
-        raise click.UsageError("filters and --all go with neither an ID nor --interrupt")
+    elif params["id"] is not None:
+        raise click.UsageError("filters and --all do not go with an ID")
     else:
-        tell(
-            f"message.{verb}_many",
-            wire.Changed,
-            lambda result: click.echo(f"{past} {result.changed:,} messages"),
-            all=all,
-            job=job,
-            where=conditions(where),
-            **params,
-        )
+        show = partial(_show_changed, past)
+        filters = {"all": all, "job": job, "where": conditions(where), **params}
+        if tell(f"message.{verb}_many", wire.Changed, show, **filters).too_late:
+            sys.exit(1)
+
+
+def _show_changed(past: str, result: wire.Changed) -> None:
+    click.echo(f"{past} {counted(result.changed, 'message')}")
+    if result.too_late:
+        click.echo(f"Too late for {result.too_late:,} that had started; --interrupt stops those")
 
 
 def _show_state(info: wire.MessageInfo) -> None:

@@ -13,6 +13,8 @@ import msgspec
 from tidewheel import wire
 from tidewheel.daemon.cli.options import ask, emit
 from tidewheel.errors import Conflict, ConnectionLost, Invalid, TidewheelError, TooLarge
+from tidewheel.payloads import canonical
+from tidewheel.wording import counted
 
 _BATCH_MESSAGES = 2000
 _BATCH_BYTES = 4 << 20
@@ -45,7 +47,7 @@ def send_file(file: BinaryIO, options: dict[str, Any], quiet: bool) -> Sequence[
             except (TidewheelError, KeyboardInterrupt) as error:
                 raise _stopped(error, file, batch, len(ids)) from None
     if not quiet:
-        emit({"ids": ids.tolist()}, lambda: click.echo(f"Sent {len(ids):,} messages"))
+        emit({"ids": ids.tolist()}, lambda: click.echo(f"Sent {counted(len(ids), 'message')}"))
     return ids
 
 
@@ -53,12 +55,18 @@ def _batches(file: BinaryIO, defaults: dict[str, Any]) -> Iterator[_Batch]:
     text = io.TextIOWrapper(file, "utf-8-sig", errors="surrogateescape")
     untimed = {name: value for name, value in defaults.items() if name not in ("delay", "at")}
     batch, size = _Batch(), 0
+    seen: dict[int, int] = {}
     for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
         if not line.strip():
             continue
         message = _parse(line, f"{file.name}, line {number}")
         timed = "delay" in message or "at" in message
         encoded = msgspec.json.encode((untimed if timed else defaults) | message)
+        if "key" in message and not _is_first_or_same(encoded, seen):
+            raise Conflict(
+                f"{file.name}, line {number}: an earlier line has the key "
+                f"{bytes(message['key']).decode():.100} with another payload. Nothing was sent."
+            )
         batch.lines.append(number)
         batch.messages.append(msgspec.Raw(encoded))
         size += len(encoded)
@@ -67,6 +75,18 @@ def _batches(file: BinaryIO, defaults: dict[str, Any]) -> Iterator[_Batch]:
             batch, size = _Batch(), 0
     if batch.lines:
         yield batch
+
+
+def _is_first_or_same(encoded: bytes, seen: dict[int, int]) -> bool:
+    """Only hashes are kept, so that a file of millions fits in memory."""
+    message = {name: bytes(value) for name, value in _read(encoded).items()}
+    name, payload = (
+        hash((message["target"], message["key"])),
+        hash(canonical(message.get("payload"))),
+    )
+    if message.get("replace") == b"true":
+        seen[name] = payload
+    return seen.setdefault(name, payload) == payload
 
 
 def _parse(line: str, where: str) -> dict[str, msgspec.Raw]:

@@ -13,13 +13,15 @@ from tidewheel.daemon.cli.text import shown
 @click.command(epilog="""Example: tidewheel send transfers '{"id": 7}' --in 15m --key transfer-7""")
 @click.argument("target")
 @click.argument("payload", metavar="[JSON]", required=False)
-@click.option("--in", "delay", metavar="DURATION", help="Start after this long, such as 15m.")
+@click.option(
+    "--in", "--delay", "delay", metavar="DURATION", help="Start after this long, such as 15m."
+)
 @click.option("--at", metavar="INSTANT", help="Start at this instant.")
 @click.option("--key", help="Makes sending it again harmless, and names the message.")
 @click.option("--replace", is_flag=True, help="Replace the message that has this key.")
 @click.option("--header", multiple=True, metavar="NAME=VALUE", help="May be repeated.")
 @click.option("--priority", type=click.IntRange(0, 9), help="9 goes first. Default: 5.")
-@click.option("--expires", metavar="DURATION", help="Fail it if it cannot start within this.")
+@click.option("--expires", metavar="WHEN", help="Fail it if not started within this, or by then.")
 @click.option("--wait", is_flag=True, help="Wait for its end; exit 1 unless it succeeds.")
 @click.option(
     "--from",

@@ -11,6 +11,7 @@ from tidewheel.daemon.cli.reaching import config_path, patience
 from tidewheel.daemon.cli.text import plain, shown
 from tidewheel.daemon.reports import Health, Metrics
 from tidewheel.times import SECOND, parse_duration
+from tidewheel.wording import counted
 
 if TYPE_CHECKING:
     from tidewheel.daemon.config import Config
@@ -93,7 +94,7 @@ def _show_status(status: Health) -> None:
             click.echo(f"{label}   {plain(line)}")
     if status.held:
         for name, count in status.held.messages.items():
-            click.echo(f"overdue   {count:,} message{'s' * (count > 1)} for {plain(name)}")
+            click.echo(f"overdue   {counted(count, 'message')} for {plain(name)}")
         for name, since in status.held.jobs.items():
             click.echo(f"overdue   the job {name}, since {shown(since)}")
     click.echo("messages  " + ", ".join(f"{n:,} {state}" for state, n in status.messages.items()))

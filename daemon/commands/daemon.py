@@ -5,13 +5,14 @@ from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from tidewheel.actors.store import backup, upkeep, views
+from tidewheel.actors.store import backup, recipients, upkeep, views
 from tidewheel.actors.store.database import WAL_LIMIT
 from tidewheel.daemon.commands.table import Params, command
 from tidewheel.daemon.connection import Peer
 from tidewheel.daemon.reports import Health, Hold
-from tidewheel.errors import StorageError
+from tidewheel.errors import StorageError, unknown
 from tidewheel.times import SECOND, format_instant, to_datetime
+from tidewheel.wording import counted
 
 if TYPE_CHECKING:
     from tidewheel.daemon.tree import Daemon
@@ -32,12 +33,15 @@ async def reload(daemon: "Daemon", _: Params, peer: Peer) -> Health:
 
 async def status_of(daemon: "Daemon") -> Health:
     store = daemon.store
-    fault, counts, held = store.fault, {}, None
+    fault, held, lists = store.fault, None, None
+    backlogs: dict[str, views.Backlog] = {}
     try:
-        counts = await store.read(views.counts)
+        store.check_file()
+        backlogs, lists = await store.read(lambda db: (views.backlogs(db), recipients.lists(db)))
         held = await store.read(backup.overdue, daemon.clock.now())
     except StorageError as error:
         fault = str(error)
+    counts = {name: backlog.messages for name, backlog in backlogs.items()}
     problems = [fault] if fault else []
     if held:
         problems.append(
@@ -52,14 +56,15 @@ async def status_of(daemon: "Daemon") -> Health:
         if n["scheduled"] and not ((lane := daemon.queue.lanes.get(name)) and lane.runner)
     }
     warnings = [
-        f"{count:,} messages wait for the target {name!r}, which is not in the config"
+        f"the target {name!r} is not in the config, and has {counted(count, 'message')} waiting"
         for name, count in unconfigured.items()
     ]
-    try:
-        size = store.path.stat().st_size
-    except OSError as error:
-        size = 0
-        problems.append(f"{store.path}: {error.strerror}; the next start would lose its contents")
+    warnings += [
+        f"the target {name!r} is paused, and has due messages"
+        for name, backlog in backlogs.items()
+        if backlog.paused and backlog.next_due and backlog.next_due <= daemon.clock.now()
+    ]
+    warnings += _missing_lists(daemon, lists) if lists is not None else []
     wal = upkeep.wal_bytes(store.path)
     if wal > 2 * WAL_LIMIT:
         warnings.append(
@@ -77,6 +82,15 @@ async def status_of(daemon: "Daemon") -> Health:
         pid=os.getpid(),
         started=to_datetime(daemon.started),
         now=to_datetime(daemon.clock.now()),
-        database_bytes=size + wal,
+        database_bytes=upkeep.size_of(store.path) + wal,
         held=Hold(to_datetime(held.copied), held.messages, held.jobs) if held else None,
     )
+
+
+def _missing_lists(daemon: "Daemon", lists: list[str]) -> list[str]:
+    jobs = {name: daemon.supplies(name).job for name in daemon.config.letters}
+    return [
+        f"the greeting {name!r} has nobody to greet: {unknown('list', job.list, lists)}"
+        for name, job in jobs.items()
+        if job.list not in lists
+    ]

@@ -16,6 +16,8 @@ from tidewheel.wire import JobInfo, Jobs, RunInfo, RunPage
 if TYPE_CHECKING:
     from tidewheel.daemon.tree import Daemon
 
+_PLANS = {"archive-tables": "tables plan", "greeting": "greeting plan"}
+
 
 class Start(Named, frozen=True):
     wait: bool = False
@@ -58,7 +60,9 @@ async def log(daemon: "Daemon", params: Log, _: Peer) -> RunPage:
 async def run(daemon: "Daemon", params: Start, peer: Peer) -> RunInfo:
     definition = daemon.scheduler.find(params.name)
     if params.dry_run and not definition.job.can_dry_run:
-        raise Invalid(f"a job of type {definition.job.type} has no dry run; nothing was started")
+        kind = definition.job.type
+        advice = f"; try `{_PLANS[kind]} {params.name}`" if kind in _PLANS else ""
+        raise Invalid(f"a job of type {kind} has no dry run, so nothing was started{advice}")
     if isinstance(definition.job, Greeting):
         ident = await daemon.planner.run_now(params.name, peer.user)
     else:

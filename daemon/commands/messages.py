@@ -1,6 +1,6 @@
 """Looking at stored messages, waiting for them, and changing them."""
 
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +12,7 @@ from tidewheel.actors.store.archive_files import on_archive
 from tidewheel.daemon.commands.sending import checked_headers, checked_payload, due_time
 from tidewheel.daemon.commands.table import Id, Params, Span, command
 from tidewheel.daemon.connection import Peer
-from tidewheel.errors import Conflict, Invalid, NotFound, TooLarge, TooLate
+from tidewheel.errors import Conflict, Invalid, NotFound, TooLarge, TooLate, unknown
 from tidewheel.times import parse_duration
 from tidewheel.wire import MAX_MESSAGES, Changed, MessageInfo, MessagePage, Messages, State
 
@@ -60,6 +60,10 @@ class Listing(Filter, frozen=True, kw_only=True):
 
 class Bulk(Filter, frozen=True, kw_only=True):
     all: bool = False
+
+
+class CancelMany(Bulk, frozen=True, kw_only=True):
+    interrupt: bool = False
 
 
 class Wait(Params, frozen=True):
@@ -136,18 +140,19 @@ def edit(daemon: "Daemon", params: Rewrite, peer: Peer) -> Awaitable[MessageInfo
 
 
 @command("message.cancel_many")
-async def cancel_many(daemon: "Daemon", params: Bulk, peer: Peer) -> Changed:
-    return await _change_many(daemon, params, peer, "scheduled", edits.cancel)
+async def cancel_many(daemon: "Daemon", params: CancelMany, peer: Peer) -> Changed:
+    how = edits.interrupt if params.interrupt else edits.cancel
+    return await _change_many(daemon, params, peer, how, "running", "scheduled")
 
 
 @command("message.restart_many")
 async def restart_many(daemon: "Daemon", params: Bulk, peer: Peer) -> Changed:
-    return await _change_many(daemon, params, peer, "failed", edits.restart)
+    return await _change_many(daemon, params, peer, edits.restart, "failed")
 
 
 @command("message.dismiss_many")
 async def dismiss_many(daemon: "Daemon", params: Bulk, peer: Peer) -> Changed:
-    return await _change_many(daemon, params, peer, "failed", edits.dismiss)
+    return await _change_many(daemon, params, peer, edits.dismiss, "failed")
 
 
 async def _show_many(daemon: "Daemon", ids: list[int]) -> list[MessageInfo]:
@@ -160,36 +165,56 @@ async def _show_many(daemon: "Daemon", ids: list[int]) -> list[MessageInfo]:
 def _change(daemon: "Daemon", params: One, peer: Peer, how: edits.Edit) -> Awaitable[MessageInfo]:
     # Written at once, so that it keeps its place in the order of writes.
     changing = daemon.store.write(edits.apply, params.which, peer.user, how)
-    return changing if params.id is None else _unless_archived(daemon, params.id, changing)
+    return _unless_archived(daemon, params.which, changing)
 
 
 async def _unless_archived(
-    daemon: "Daemon", ident: int, changing: Awaitable[MessageInfo]
+    daemon: "Daemon", which: views.Which, changing: Awaitable[MessageInfo]
 ) -> MessageInfo:
     try:
         return await changing
     except NotFound:
-        state = (await on_archive(daemon.store.path, archive_views.show, ident)).state
+        found = await on_archive(daemon.store.path, archive_views.show, which)
+    ident, state = found.id, found.state
     error = TooLate if state == "done" else Conflict
     raise error(f"message {ident} is {state} and archived; send a new one instead")
 
 
 async def _change_many(
-    daemon: "Daemon", params: Bulk, peer: Peer, state: State, how: edits.Edit
+    daemon: "Daemon", params: Bulk, peer: Peer, how: edits.Edit, *states: State
 ) -> Changed:
-    if params == Bulk():
+    named = [params.target, params.key, params.job, params.run]
+    if not (params.all or params.state or params.where) and named.count(None) == len(named):
         raise Invalid("give a filter, or say all")
-    if params.state not in (None, state):
-        raise Invalid(f"this applies only to {state} messages, not {params.state} ones")
-    wanted = msgspec.structs.replace(params, state=state)
-    store, changed, after = daemon.store, 0, 0
+    if params.state not in (None, *states):
+        allowed = " or ".join(states)
+        raise Invalid(f"this applies only to {allowed} messages, not {params.state} ones")
+    # A greeting's zone cannot be brought back, so the daemon's own messages have to be named.
+    own_too, parts = any(named), []
     # Messages that are sent from now on are not meant.
-    last = await store.read(views.last_id)
+    last = await daemon.store.read(views.last_id)
+    for state in [params.state] if params.state else states:
+        async for ids in _found(daemon, msgspec.structs.replace(params, state=state), last):
+            change = daemon.store.write(edits.apply_where_possible, ids, peer.user, how, own_too)
+            parts.append(await change)
+    if not parts:
+        await _check_names(daemon, params)
+    return Changed(sum(part.changed for part in parts), sum(part.too_late for part in parts))
+
+
+async def _found(daemon: "Daemon", wanted: Filter, last: int) -> AsyncIterator[list[int]]:
+    after = 0
     while after < last:
-        ids = await store.read(views.matching_ids, wanted, after, _FOUND_A_READ)
+        ids = await daemon.store.read(views.matching_ids, wanted, after, _FOUND_A_READ)
         after = ids[-1] if ids else last
         ids = [ident for ident in ids if ident <= last]
         for start in range(0, len(ids), _CHANGED_A_TRANSACTION):
-            some = ids[start : start + _CHANGED_A_TRANSACTION]
-            changed += await store.write(edits.apply_where_possible, some, peer.user, how)
-    return Changed(changed)
+            yield ids[start : start + _CHANGED_A_TRANSACTION]
+
+
+async def _check_names(daemon: "Daemon", wanted: Filter) -> None:
+    known = {*daemon.queue.lanes, *await daemon.store.read(views.counts)}
+    if wanted.target is not None and wanted.target not in known:
+        raise NotFound(unknown("target", wanted.target, known))
+    if wanted.job is not None:
+        daemon.scheduler.find(wanted.job)

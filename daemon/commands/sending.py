@@ -54,7 +54,7 @@ def send_many(daemon: "Daemon", params: SendMany, peer: Peer) -> Awaitable[SentM
             drafts.append(_draft(daemon, message, now, user))
     except TidewheelError as error:
         raise type(error)(f"messages[{len(drafts)}]: {error}") from None
-    return daemon.store.write(intake.send_all, [] if params.dry_run else drafts)
+    return daemon.store.write(intake.check_keys if params.dry_run else intake.send_all, drafts)
 
 
 def _draft(daemon: "Daemon", send: Send, now: int, user: str) -> Draft:

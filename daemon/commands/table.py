@@ -1,7 +1,9 @@
 """The one table of commands."""
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -66,8 +68,17 @@ def dispatch(
             b"{}" if len(params) <= 4 and bytes(params) in _NONE else params
         )
     except msgspec.DecodeError as error:
-        raise Invalid(explain(error, found.decoder.type)) from None
+        raise Invalid(_refused(error, params) + explain(error, found.decoder.type)) from None
     return found.cost, found.handle(daemon, given, peer)
+
+
+def _refused(error: Exception, params: msgspec.Raw) -> str:
+    """The value at fault, if it is a parameter itself."""
+    if found := re.search(r" - at `\$\.(\w+)`$", str(error)):
+        with suppress(ValueError, KeyError):
+            value = msgspec.json.decode(params, type=dict[str, msgspec.Raw])[found[1]]
+            return f"{bytes(value).decode():.60}: "
+    return ""
 
 
 _NONE = (b"null", b"[]")

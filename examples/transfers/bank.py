@@ -8,7 +8,7 @@ import sqlite3
 import sys
 from contextlib import closing
 
-from tidewheel import Client, Message, TooLate
+from tidewheel import Client, Message, TidewheelError, TooLate
 
 
 def make(transfer: int) -> None:
@@ -53,7 +53,7 @@ def _books() -> sqlite3.Connection:
     return books
 
 
-if __name__ == "__main__":
+def main() -> None:
     match sys.argv[1:]:
         case ["make", number]:
             make(int(number))
@@ -63,3 +63,10 @@ if __name__ == "__main__":
             show_confirmed()
         case _:
             sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except TidewheelError as error:
+        sys.exit(str(error))

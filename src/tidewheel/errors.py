@@ -77,7 +77,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     text = f"unknown {what} {name[:100]!r}"
     if nearest := get_close_matches(name[:100], choices, n=1):
         return f"{text}; did you mean {nearest[0]!r}?"
-    if 0 < len(choices) <= 12:
+    if 0 < len(choices) <= 25:
         return f"{text}; expected one of {', '.join(choices)}"
     return text
 

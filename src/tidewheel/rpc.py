@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from tidewheel.errors import ConnectionLost, Invalid, NoDaemon, TooLarge, from_kind
+from tidewheel.payloads import check_finite
 from tidewheel.wire import MAX_REQUEST
 
 R = TypeVar("R")
@@ -39,6 +40,8 @@ def write_request(ident: int, request: Request[Any]) -> bytes:
         )
     except (TypeError, ValueError, RecursionError) as error:
         raise Invalid(f"the request cannot be written as JSON: {error}") from None
+    if b"null" in line:
+        check_finite(request.params)
     if len(line) > MAX_REQUEST:
         raise TooLarge(f"the request is {len(line):,} bytes, over the limit of 16 MiB; split it")
     return line + b"\n"

@@ -73,8 +73,9 @@ class MessagePage(Messages, frozen=True):
     next: int | None
 
 
-class Changed(Struct, frozen=True):
+class Changed(Struct, frozen=True, omit_defaults=True):
     changed: int
+    too_late: int = 0
 
 
 class TargetInfo(Struct, frozen=True):

@@ -1,8 +1,8 @@
 """The process that runs one Python handler. Standard library only, from Python 3.9.
 
 The daemon starts this file as a script, perhaps under the application's own interpreter, with a
-socket on standard input. Each line on it is JSON. The daemon sends a list of calls, or the id of
-one to cancel. The worker says `["ready", is_async]` or `["broken", error]`, and from then on
+socket on standard input. Each line on it is JSON. The daemon sends a call, as a list, or the id
+of one to cancel. The worker says `["ready", is_async]` or `["broken", error]`, and from then on
 `["ended", ids that returned None, [[id, verdict, result, error, traceback, delay], ...]]`.
 """
 
@@ -74,6 +74,18 @@ class Channel:
         verdict = "refused" if isinstance(error, Fail) else "retry"
         self._others.append([message, verdict, None, _text(error), trace, delay])
 
+    def orders(self, lines: list[bytes]) -> list[Any]:
+        """A call that Python cannot decode, for a number of 5,000 digits say, fails alone."""
+        try:
+            return list(json.loads(b"[%b]" % b",".join(lines)))
+        except (ValueError, RecursionError) as error:
+            if len(lines) > 1:
+                return [order for line in lines for order in self.orders([line])]
+            message = int(lines[0][1:].partition(b",")[0])
+            self.raised(message, Fail(f"its payload cannot be decoded: {error}"))
+            self.flush()
+            return []
+
     def flush(self) -> None:
         if self._plain or self._others:
             self.say("ended", self._plain, self._others)
@@ -112,7 +124,7 @@ def _load(reference: str) -> Any:
 
 def _serve_blocking(handler: Handler, channel: Channel) -> None:
     for line in channel.socket.makefile("rb"):
-        for call in json.loads(line):
+        for call in channel.orders([line]):
             try:
                 result = handler(_message(call))
                 if inspect.iscoroutine(result):  # an async def behind a plain decorator
@@ -131,15 +143,19 @@ async def _serve_async(handler: Handler, channel: Channel) -> None:
 
     loop = asyncio.get_running_loop()
     tasks: dict[int, asyncio.Task[None]] = {}
-    closed = asyncio.Event()
+    closed: asyncio.Future[None] = loop.create_future()
     unread = bytearray()
     flushing = False
+
+    def close() -> None:
+        if not closed.done():
+            closed.set_result(None)
 
     def guarded(use_channel: Callable[[], None]) -> None:
         try:
             use_channel()
         except ConnectionError:  # The daemon has gone.
-            closed.set()
+            close()
         except Exception as error:  # Or else its calls would be awaited for ever.
             sys.exit(_text(error))
 
@@ -153,6 +169,8 @@ async def _serve_async(handler: Handler, channel: Channel) -> None:
         try:
             result = await handler(_message(call))
         except BaseException as error:
+            if closed.done():  # The process is ending, perhaps through another call's fault.
+                return
             channel.raised(call[0], error)
         else:
             channel.returned(call[0], result)
@@ -168,22 +186,20 @@ async def _serve_async(handler: Handler, channel: Channel) -> None:
     def receive() -> None:
         data = channel.socket.recv(1 << 18)
         if not data:
-            closed.set()
+            close()
         unread.extend(data)
         if b"\n" not in data:
             return
-        *lines, unread[:] = unread.split(b"\n")
-        for line in lines:
-            order = json.loads(line)
+        *lines, unread[:] = bytes(unread).split(b"\n")
+        for order in channel.orders(lines):
             if isinstance(order, int):
                 # After the task's first step: one that is cancelled before it never reports.
                 loop.call_soon(cancel, order)
             else:
-                for call in order:
-                    tasks[call[0]] = loop.create_task(attempt(call))
+                tasks[order[0]] = loop.create_task(attempt(order))
 
     loop.add_reader(channel.socket, guarded, receive)
-    await closed.wait()
+    await closed
     loop.remove_reader(channel.socket)
 
 

@@ -112,14 +112,6 @@ async def test_a_bad_line_late_in_a_file_is_named_and_nothing_is_sent(rig, daemo
     assert await listed(rig) == []
 
 
-async def test_a_file_that_is_refused_midway_says_what_was_sent(rig, daemon):
-    await rig.client.send("act", "first", key="taken", delay="1h")
-    done = await send_lines(rig, [b"{}"] * 4500 + [b'{"key": "taken"}'], "--in=1h")
-    assert (done.status, "line 4501" in done.err) == (1, True)
-    assert "The 4,000 messages before line 4001 were sent" in done.err
-    assert len(await listed(rig)) == 4001
-
-
 async def test_a_file_that_is_cut_off_says_which_lines_are_in_doubt(rig, daemon):
     async def relay_until_the_second_real_batch(reader, writer):
         real = 0

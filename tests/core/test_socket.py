@@ -129,6 +129,13 @@ async def test_a_client_that_never_reads_costs_bounded_memory_and_no_service(rig
     writer.transport.abort()
 
 
+async def test_a_batch_of_waits_cannot_gather_more_than_the_limit(rig, daemon):
+    await rig.result("act", {"padding": "x" * 1_000_000})
+    waits = [request(n, "message.wait", ids=[1]) for n in range(150)]
+    (replies,) = await exchange(rig, b"[%b]" % b",".join(waits))
+    assert (len(replies), sum("result" in reply for reply in replies)) == (150, 68)
+
+
 async def test_a_batch_stops_when_its_replies_are_too_large_to_hold(rig, daemon):
     await rig.client.send("act", "x" * 250_000, delay="1h")
     before, shows = peak_megabytes(daemon), [request(n, "message.show", id=1) for n in range(4000)]

@@ -1,5 +1,6 @@
 """Recipients, the trial commands and the mail target, as users reach them."""
 
+import json
 import mailbox
 import re
 
@@ -112,7 +113,9 @@ async def test_plan_preview_and_rehearse_reach_no_recipient_and_record_nothing(r
         assert "\x1b" not in preview
         assert (greeted(server), server.received[0].message["Bcc"]) == (["test"], None)
 
-        rehearsal = await rig.json("greeting", "rehearse", "hello")
+        rehearsed = await rig.cli("greeting", "rehearse", "hello", "--json")
+        rehearsal = json.loads(rehearsed.out)
+        assert rehearsed.status == 1
         assert (rehearsal["written"], rehearsal["failed"]) == (2, 1)
         assert len(mailbox.Maildir(rehearsal["maildir"])) == 2
         await rig.advance("5d")

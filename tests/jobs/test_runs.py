@@ -136,7 +136,7 @@ async def test_jobs_are_managed_over_the_socket_and_last(rig):
 async def test_the_command_line_shows_the_board_and_exits_with_the_outcome(rig):
     await rig.serve(TARGETS)
     added = await rig.cli("job", "add", "sync", "--every=5m", "--target=count", "--target=bad")
-    assert added.out.startswith("Added sync; next run 20")
+    assert added.out.startswith("Defined sync; next run 20")
     assert (await rig.cli("job", "run", "sync", "--wait")).status == 1
     log = (await rig.cli("job", "log", "sync")).out
     assert "bad, message 2, failed: exit status 3: no \\x1b[31mspace" in log

@@ -183,3 +183,38 @@ async def test_overlap_policies(rig, overlap, meanwhile, finally_):
         (await rig.calls.get()).order()
         await rig.settle()
         assert [run.status for run in await log(rig)] == finally_
+
+
+async def test_catching_up_queues_only_the_slots_that_were_missed(rig):
+    async with rig.on_clock(ManualClock(), job('every = "10s"\nmissed = "all"')):
+        await rig.client.pause("note")
+        rig.clock.advance(35 * SECOND)
+        await rig.advance("30s")
+        statuses = [run.status for run in await log(rig)]
+        assert statuses == ["running", "queued", "queued", "skipped", "skipped", "skipped"]
+        assert (await rig.client.show_job("tick")).status == "red"
+
+
+async def test_max_lateness_bounds_a_calls_first_start_but_not_its_retries(rig):
+    settings = 'every = "1m"\nmax_lateness = "2s"\npayload = { retry = "5s" }'
+    act = '[targets.act]\npython = "handlers:act"\nattempts = 2\n'
+    async with rig.on_clock(ManualClock(), act + job(settings, "act")):
+        await rig.client.pause("act")
+        await rig.advance("70s")
+        await rig.client.resume("act")
+        await rig.advance("60s")
+        calls = (await rig.client.messages(job="tick")).messages
+        assert [(m.failure, m.attempts) for m in calls] == [("expired", 0), ("exhausted", 2)]
+
+
+async def test_a_run_whose_next_target_has_left_the_config_ends_and_frees_its_job(rig):
+    leaving = '[targets.leaving]\npython = "handlers:note"\n'
+    await rig.serve(leaving + job("", 'held", "leaving'))
+    run = await rig.client.run_job("tick")
+    call = await rig.calls.get()
+    rig.write(job(""))
+    await rig.client.reload()
+    call.order()
+    run = await rig.client.wait_run(run.id)
+    assert (run.status, "left the config" in run.error) == ("red", True)
+    assert (await rig.client.run_job("tick", wait=True)).status == "green"

@@ -100,7 +100,7 @@ async def test_a_database_that_was_deleted_is_named(rig):
     await rig.serve("")
     await rig.client.status()
     rig.database.unlink()
-    assert "would lose its contents" in (await rig.client.status()).problems[-1]
+    assert "moved or deleted" in (await rig.client.status()).problems[-1]
 
 
 async def test_status_gives_up_on_a_socket_that_never_answers(rig):

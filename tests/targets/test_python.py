@@ -123,9 +123,8 @@ async def test_a_retry_takes_any_number_of_seconds(rig):
     [
         ({"exit": 7}, "its worker died: exit status 7"),
         ({"block": 1000}, "timed out after 1s"),
-        (msgspec.Raw(b"9" * 5000), "its worker died"),
     ],
-    ids=["exits", "blocks", "cannot be decoded"],
+    ids=["exits", "blocks"],
 )
 async def test_a_call_that_ruins_a_shared_worker_uses_only_its_own_attempts(rig, payload, error):
     await rig.serve(python("handlers:act", 'attempts = 1\ntimeout = "1s"'))
@@ -188,3 +187,22 @@ async def test_check_says_why_each_handler_cannot_be_used(rig):
     assert checked.status == 2
     for name, (*_, words) in faults.items():
         assert any(f"targets.{name}:" in s and words in s for s in checked.err.splitlines()), name
+
+
+async def test_an_exit_in_a_subtask_is_not_blamed_on_the_calls_beside_it(rig):
+    await rig.serve('[targets.t]\npython = "handlers:exits_in_a_task"\nattempts = 1')
+    neighbour = await rig.client.send("t")
+    _first = await rig.calls.get()
+    assert (await rig.result("t", "exit")).state == "failed"
+    (await rig.calls.get()).order(result="fine")
+    assert (await rig.ended(neighbour)).result == "fine"
+
+
+@pytest.mark.parametrize("handler", ["held", "held_async"])
+async def test_a_payload_that_python_cannot_decode_fails_alone(rig, handler):
+    await rig.serve(f'[targets.t]\npython = "handlers:{handler}"\nrerun = false')
+    payloads = None, msgspec.Raw(b"9" * 5000)
+    good, bad = (await rig.client.send_many({"target": "t", "payload": p} for p in payloads)).ids
+    assert "cannot be decoded" in (await rig.ended(bad)).error
+    (await rig.calls.get()).order(result="fine")
+    assert (await rig.ended(good)).result == "fine"

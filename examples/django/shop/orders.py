@@ -1,10 +1,11 @@
+from contextlib import suppress
 from functools import partial
 
 from django.conf import settings
 from django.db import transaction
 
 from shop.models import Order
-from tidewheel import Client
+from tidewheel import Client, Conflict
 
 # One for the process: it connects when first used, and is safe across threads and forks.
 tidewheel = Client(settings.TIDEWHEEL_SOCKET, timeout=10)
@@ -25,4 +26,5 @@ def confirm_later(order: Order) -> None:
 def send_missed() -> None:
     """Covers a crash between a commit and its send. The keys make the other sends do nothing."""
     for order in Order.objects.filter(confirmed=False):
-        confirm_later(order)
+        with suppress(Conflict):  # Its message has been cancelled.
+            confirm_later(order)

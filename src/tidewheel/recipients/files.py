@@ -171,7 +171,9 @@ def _find_header(head: list[str]) -> tuple[int, str]:
 def _headless(head: list[str]) -> Invalid:
     number, line = next(((n, text) for n, text in enumerate(head, 1) if text.strip()), (1, ""))
     mend = "put one such as email,name,timezone above the rows"
-    if "\0" in line:
+    if line.startswith("PK\3\4"):
+        mend = "if this is a workbook, save it as CSV"
+    elif "\0" in line:
         mend = "if the file is UTF-16, say so with --encoding utf-16-le"
     return Invalid(
         f"line {number}: no header with an email column at or below {line.strip()!r:.80}; {mend}"

@@ -1,5 +1,0 @@
-"""How a run's summary counts things."""
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

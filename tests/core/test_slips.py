@@ -1,0 +1,119 @@
+"""An operator's slips that would lose work are refused, or do no harm."""
+
+import asyncio
+import os
+import pty
+
+import pytest
+
+from tidewheel import Invalid, NotFound, StorageError
+
+ACT = '[targets.transfers]\npython = "handlers:act"\n'
+GREETING = """
+[mail]
+maildir = "outbox"
+[jobs.hello]
+type = "greeting"
+list = "customers"
+occasions = ["2200-01-01"]
+from = "desk@example.com"
+subject = "Hello"
+text = "Hello"
+"""
+KEEP = '[jobs.keep]\ntype = "archive-messages"\nrules = [[{field = "target", equals = "%s"}]]'
+
+
+async def test_a_database_that_is_moved_away_takes_nothing_until_it_is_back(rig):
+    daemon = await rig.serve(ACT)
+    await rig.client.send("transfers", delay="1h")
+    aside = rig.database.rename(rig.folder / "aside.db")
+    with pytest.raises(StorageError, match="moved or deleted"):
+        await rig.client.send("transfers")
+    assert not (await rig.client.status()).healthy
+    aside.rename(rig.database)
+    await daemon.event("storage.recovered")
+    assert (await rig.result("transfers")).id == 2
+
+
+@pytest.mark.parametrize(
+    ("daemon", "toml", "words"),
+    [
+        ("", ACT + KEEP % "transfres", "did you mean 'transfers'"),
+        ("", ACT + "retention = 30", 'like "30d"'),
+        ("", '[jobs.tidy]\ncommand = "./tidy.sh --all"', "'./tidy.sh' is not found"),
+        ("", '[mail]\nmaildir = "$HOME/outbox"', "variable is not replaced"),
+        ('socket_group = "no-such-group"', "", "no such group"),
+    ],
+)
+async def test_check_refuses_what_would_not_do_as_meant(rig, daemon, toml, words):
+    rig.write(toml, daemon)
+    checked = await rig.cli("check", "--config", rig.config)
+    assert (checked.status, words in checked.err) == (2, True), checked.err
+
+
+async def test_an_archive_rule_may_name_a_target_that_has_left(rig):
+    rig.write(ACT + KEEP % "invoices")
+    assert (await rig.cli("check", "--config", rig.config)).status == 0
+
+
+async def test_cancelling_everything_spares_greetings_and_refuses_a_misspelt_target(rig):
+    daemon = await rig.serve(ACT + GREETING)
+    assert "unknown list 'customers'" in (await rig.client.status()).warnings[0]
+    await rig.client.add_recipient("customers", "a@example.com", timezone="UTC")
+    await rig.client.run_job("hello", wait=True)
+    assert (await rig.client.show_job("hello")).status == "grey"
+    await rig.client.send("transfers", delay="1h")
+    with pytest.raises(NotFound, match="did you mean 'transfers'"):
+        await rig.client.call("message.cancel_many", target="tranfers")
+    assert await rig.client.call("message.cancel_many", all=True) == {"changed": 1}
+    assert (await daemon.event("message.cancelled", target="transfers"))["by"]
+    assert await rig.client.call("message.cancel_many", job="hello") == {"changed": 1}
+
+
+async def test_what_a_handler_prints_reaches_a_terminal_as_text(rig):
+    (rig.folder / "loud.py").write_text("def say(message):\n    print(message.payload)\n")
+    rig.write('[targets.say]\npython = "loud:say"')
+    screen, terminal = pty.openpty()
+    daemon = await rig.serve(wrapper=["sh", "-c", f'exec "$@" 2>{os.ttyname(terminal)}', "sh"])
+    await rig.result("say", "\x1b[31mred")
+    assert b"\\x1b[31mred" in await asyncio.to_thread(os.read, screen, 1000)
+    await daemon.stop()
+    os.close(screen)
+    os.close(terminal)
+
+
+async def test_a_bulk_cancel_says_for_how_many_it_was_too_late(rig):
+    daemon = await rig.serve(ACT)
+    await rig.client.send("transfers", {"retry": "1h"})
+    await rig.client.send("transfers", delay="1h")
+    await daemon.event("message.retrying")
+    done = await rig.cli("message", "cancel", "--all")
+    assert (done.status, "Cancelled 1 message\nToo late for 1 " in done.out) == (1, True)
+    assert await rig.json("message", "cancel", "--all", "--interrupt") == {"changed": 1}
+    with pytest.raises(NotFound, match="unknown job"):
+        await rig.client.call("message.cancel_many", job="absent")
+
+
+@pytest.mark.parametrize("stored", [False, True])
+async def test_a_file_with_a_conflicting_key_far_down_sends_nothing(rig, stored):
+    await rig.serve(ACT)
+    keys = [*range(2400), "taken" if stored else 0]
+    await rig.client.send("transfers", key="taken", delay="1h")
+    lines = "".join(f'{{"key": "{key}", "payload": {n}}}\n' for n, key in enumerate(keys))
+    done = await rig.cli("send", "transfers", "--from=-", "--in=1h", stdin=lines.encode())
+    assert (done.status, "line 2401" in done.err) == (1, True)
+    assert (await rig.client.status()).messages["scheduled"] == 1
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"delay": float("inf")}, "infinity"),
+        ({"payload": {"amount": [float("nan")]}}, "NaN"),
+        ({"priority": 10}, "10: .* <= 9"),
+    ],
+)
+async def test_a_number_that_cannot_be_meant_is_refused(rig, given, words):
+    await rig.serve(ACT)
+    with pytest.raises(Invalid, match=words):
+        await rig.client.send("transfers", **given)
