@@ -35,6 +35,9 @@ class Chronicle:
         self._tick: asyncio.TimerHandle | None = None
 
     def heard(self, changes: transaction.Changes) -> None:
+        if not changes.eventful:
+            self._tracer.heard(changes)
+            return
         # A run starts before its messages are sent, and ends after they do.
         self._tell(event for event in changes.events if event.name == "run.started")
         self._tracer.heard(changes)

@@ -27,7 +27,8 @@ class Telemetry:
         self.meters = Meters(daemon.clock)
         self.tracer = Tracer(daemon.store.path)
         self._chronicle = Chronicle(daemon.clock, self.tracer)
-        daemon.store.on_commit += [self._chronicle.heard, self.meters.heard]
+        daemon.store.on_commit.append(self._chronicle.heard)
+        daemon.store.on_events.append(self.meters.heard)
 
     async def serve_metrics(self, task_status: TaskStatus[None]) -> None:
         if self._listener is None:

@@ -74,7 +74,7 @@ class Daemon:
                 self.control,
             ]
         )
-        self.store.on_commit.append(self._release_waiters)
+        self.store.on_events.append(self._release_waiters)
         self.telemetry = Telemetry(self)
 
     async def reload(self, who: str) -> None:

@@ -26,7 +26,7 @@ class Planner(ErrandActor):
         self._timers = timers
         self._scheduler = scheduler
         self._stale = True
-        store.on_commit.append(self._heard)
+        store.on_events.append(self._heard)
         store.on_mend.append(self.distrust)
         scheduler.on_change.append(self.distrust)
         timers.on_step.append(lambda _: self.distrust())

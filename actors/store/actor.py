@@ -50,6 +50,7 @@ class Store(Actor[_Request]):
         self.fault: str | None = None
         self.targets: Mapping[str, Target] = {}
         self.on_commit: list[Callable[[Changes], None]] = []
+        self.on_events: list[Callable[[Changes], None]] = []
         self.on_mend: list[Callable[[], None]] = []
         self._readers = Readers(path)
         self.read = self._readers.read
@@ -135,6 +136,8 @@ class Store(Actor[_Request]):
                 for future in request.futures:
                     settle(future, request.result)
         for listener in self.on_commit:
+            listener(changes)
+        for listener in self.on_events if changes.eventful else ():
             listener(changes)
 
     def _commit(self, db: sqlite3.Connection, requests: list[_Request]) -> Changes:

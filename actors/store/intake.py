@@ -73,6 +73,8 @@ def check_keys(tx: Transaction, drafts: list[Draft]) -> SentMany:
 def insert(tx: Transaction, drafts: Sequence[Draft], **shared: object) -> range:
     """Store drafts whose keys are free, with any further columns that they have in common."""
     shared["sent"] = tx.now
+    if len(drafts) == 1:
+        return _insert_one(tx, drafts[0], shared)
     (first,) = tx.db.execute(_NEXT_ID).fetchone()
     done = 0
     while done < len(drafts):
@@ -94,6 +96,22 @@ def insert(tx: Transaction, drafts: Sequence[Draft], **shared: object) -> range:
         tx.count(target, None, "scheduled", len(alike))
         tx.wake(target, min(map(_due, alike)), min(expiries, default=None))
     return range(first, first + done)
+
+
+def _insert_one(tx: Transaction, draft: Draft, shared: dict[str, object]) -> range:
+    """A lone sender waits for all of this, so it is spared what pays off only in a batch."""
+    values = (*shared.values(), *msgspec.structs.astuple(draft)[:-1])
+    ident = tx.db.execute(_lone_insertion(*shared), values).lastrowid or 0
+    tx.count(draft.target, None, "scheduled")
+    tx.wake(draft.target, draft.due, draft.expires)
+    return range(ident, ident + 1)
+
+
+@cache
+def _lone_insertion(*shared: str) -> str:
+    names = shared + _COLUMNS
+    values = f"({_NEXT_ID})" + ", ?" * len(names)
+    return f"INSERT OR FAIL INTO messages (id, {', '.join(names)}) VALUES ({values})"
 
 
 @cache

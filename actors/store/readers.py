@@ -28,7 +28,9 @@ class Readers:
         """Run a query on one snapshot, which holds all that has been acknowledged."""
         async with self._room:
             try:
-                db = self._idle.pop() if self._idle else await self._open()
+                if not self._idle:
+                    await self._open()
+                db = self._idle.pop()
                 try:
                     return await db.run(_on_snapshot, query, args)
                 except asyncio.CancelledError:
@@ -39,9 +41,9 @@ class Readers:
             except sqlite3.Error as error:
                 raise storage_error(error) or error from None
 
-    async def _open(self) -> Connection:
+    async def _open(self) -> None:
         with anyio.CancelScope(shield=True):
-            return await Connection.open(lambda: open_reader(self._path))
+            self._idle.append(await Connection.open(lambda: open_reader(self._path)))
 
     async def close(self) -> None:
         while self._idle:

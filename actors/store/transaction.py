@@ -33,6 +33,11 @@ class Changes(msgspec.Struct):
     runs_ended: list[int] = []
     events: list[Event] = []
 
+    @property
+    def eventful(self) -> bool:
+        """Whether there is more to it than messages that have become scheduled."""
+        return bool(self.started or self.endings or self.runs_ended or self.events)
+
 
 class Transaction:
     """An operation may run twice, if another in its batch fails, so it changes only this."""
