@@ -2,19 +2,19 @@
 
 import asyncio
 import os
-import resource
 import shutil
 import smtplib
 import socket
+import subprocess
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from email.message import EmailMessage
 from functools import partial
 from pathlib import Path
 
-from bench.harness import PROBE, p99, rate, running, serving, sized, until
+from bench.harness import PROBE, TIDEWHEEL, megabytes, p99, rate, running, serving, sized, until
 from bench.row import Row
 
 SENDER = "Front Desk <hello@example.com>"
@@ -34,6 +34,8 @@ def write_list(path: Path, count: int, zones: tuple[str, ...]) -> Path:
         file.writelines(
             f"{','.join(person(n))},{zones[n % len(zones)]},Sales\n" for n in range(count)
         )
+        file.flush()
+        os.fsync(file.fileno())  # or the kernel would write it out in the middle of the trial
     return path
 
 
@@ -143,8 +145,14 @@ async def import_lateness(scale: float) -> dict[str, float]:
 async def import_memory(scale: float) -> dict[str, float]:
     async with serving("") as daemon:
         file = write_list(daemon.folder / "all.csv", sized(1_000_000, scale), ZONES)
-        daemon.cli("recipients", "import", file, "--list=all")
-        command = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+        importing = [*TIDEWHEEL, "recipients", "import", file, "--list=all"]
+        with running([*importing, f"--socket={daemon.socket}"], stdout=subprocess.DEVNULL) as cli:
+            while cli.poll() is None:
+                with suppress(IndexError):  # It has just ended.
+                    command = megabytes(cli.pid, "VmHWM")
+                await asyncio.sleep(0.1)
+        if cli.returncode:
+            raise RuntimeError("the import failed")
         return {"daemon": daemon.memory("VmHWM"), "command": command}
 
 

@@ -1,7 +1,7 @@
 """`tidewheel recipients import`: reads the whole file, and only then tells the daemon."""
 
 import os
-import sqlite3
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 from typing import BinaryIO
@@ -12,6 +12,7 @@ import msgspec
 from tidewheel.actors.greetings.results import Imported
 from tidewheel.daemon.cli.options import ask, emit
 from tidewheel.daemon.cli.progress import progress_bar
+from tidewheel.daemon.cli.spool import Spool
 from tidewheel.daemon.cli.text import plain
 from tidewheel.errors import Invalid
 from tidewheel.recipients.addresses import identity
@@ -25,13 +26,12 @@ _ROWS_A_REQUEST = 400
 _BYTES_A_REQUEST = 256 << 10
 
 
-class _Spool:
-    """The file's people, on disk. In the order of their addresses they are far cheaper to store."""
+class _Reading:
+    """What a file holds. In the order of their addresses, its people are far cheaper to store."""
 
-    def __init__(self) -> None:
-        self.db = sqlite3.connect("")
-        self.db.execute("CREATE TABLE people (person TEXT, row BLOB)")
-        self.db.execute("CREATE TABLE kept (email TEXT)")
+    def __init__(self, people: Spool) -> None:
+        self.people = people
+        self.kept: list[str] = []
         self.columns: set[str] = set()
         self.rows = self.bad = 0
 
@@ -39,15 +39,13 @@ class _Spool:
         rows = iter(source)
         with progress_bar(f"Reading {plain(name)}", in_bytes=True) as show:
             while some := list(islice(rows, 2000)):
-                good = []
                 for row in some:
                     if isinstance(row, Problem):
                         self._note(row, name)
                     else:
                         self.columns.update(row.fields, ["name"] if row.name else ())
-                        good.append((identity(row.email), msgspec.json.encode(row)))
-                self.db.executemany("INSERT INTO people VALUES (?, ?)", good)
-                self.rows += len(good)
+                        self.people.add(identity(row.email), msgspec.json.encode(row))
+                        self.rows += 1
                 show(source.bytes_read, size)
 
     def _note(self, problem: Problem, name: str) -> None:
@@ -55,30 +53,28 @@ class _Spool:
         if self.bad <= _MOST_LISTED:
             click.echo(plain(f"{name}, {problem}"), err=True)
         if problem.email:
-            self.db.execute("INSERT INTO kept VALUES (?)", (problem.email,))
-
-    def close(self) -> None:
-        self.db.close()
+            self.kept.append(problem.email)
 
 
 def import_file(
     file: BinaryIO, name: str, rules: Rules, encoding: str | None, sync: bool, skip_bad: bool
 ) -> None:
-    with closing(_Spool()) as spool:
+    with closing(Spool()) as people:
+        read = _Reading(people)
         try:
             size = os.fstat(file.fileno()).st_size or None
-            spool.fill(RecipientFile(file, rules, encoding), file.name, size)
+            read.fill(RecipientFile(file, rules, encoding), file.name, size)
         except Invalid as error:
             raise Invalid(f"{file.name}: {error}. Nothing was imported.") from None
-        if spool.bad and not skip_bad:
+        if read.bad and not skip_bad:
             raise Invalid(
-                f"{spool.bad:,} of {spool.bad + spool.rows:,} rows are bad, so nothing was "
+                f"{read.bad:,} of {read.bad + read.rows:,} rows are bad, so nothing was "
                 "imported; mend them, or pass --skip-bad"
             )
-        if not spool.rows:
+        if not read.rows:
             raise Invalid(f"{file.name} holds no recipient, so nothing was imported")
         begun = ask("recipients.import_begin", dict[str, int], list=name)
-        sent, known = _send(spool, name, begun["version"])
+        sent, known = _send(read, name, begun["version"])
         done = ask(
             "recipients.import_finish", Imported, list=name, version=begun["version"], sync=sync
         )
@@ -86,8 +82,8 @@ def import_file(
         "added": sent - known,
         "updated": known,
         "dropped": max(0, begun["recipients"] + sent - known - done.recipients) if sync else 0,
-        "repeated": spool.rows - sent,
-        "skipped": spool.bad,
+        "repeated": read.rows - sent,
+        "skipped": read.bad,
     }
     said = ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
     emit(
@@ -98,29 +94,28 @@ def import_file(
     )
 
 
-def _send(spool: _Spool, name: str, version: int) -> tuple[int, int]:
+def _send(read: _Reading, name: str, version: int) -> tuple[int, int]:
     """Of rows with one address, the last stands. Returns how many people went, and were known."""
 
     def stage(**params: object) -> int:
         answer = ask("recipients.import_rows", dict[str, int], list=name, version=version, **params)
         return answer["known"]
 
-    kept = spool.db.execute("SELECT email FROM kept")
-    while some := kept.fetchmany(_ROWS_A_REQUEST):
-        stage(keep=[email for (email,) in some])
+    for start in range(0, len(read.kept), _ROWS_A_REQUEST):
+        stage(keep=read.kept[start : start + _ROWS_A_REQUEST])
     sent = known = 0
-    rows = spool.db.execute("SELECT row, max(rowid) FROM people GROUP BY person ORDER BY person")
+    rows = read.people.in_order()
     with progress_bar("Importing") as show:
         while batch := _batch(rows):
-            known += stage(recipients=batch, columns=list(spool.columns))
+            known += stage(recipients=batch, columns=list(read.columns))
             sent += len(batch)
-            show(sent, spool.rows)
+            show(sent, read.rows)
     return sent, known
 
 
-def _batch(rows: sqlite3.Cursor) -> list[msgspec.Raw]:
+def _batch(rows: Iterator[bytes]) -> list[msgspec.Raw]:
     batch, size = [], 0
-    for row, _ in islice(rows, _ROWS_A_REQUEST):
+    for row in islice(rows, _ROWS_A_REQUEST):
         batch.append(msgspec.Raw(row))
         if (size := size + len(row)) > _BYTES_A_REQUEST:
             break
