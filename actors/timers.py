@@ -15,6 +15,8 @@ Alarm = Callable[[], None]
 
 # Sleeping no longer than this bounds how late a step of the clock can make anything.
 _LONGEST_SLEEP = SECOND
+# A core that has been idle for long wakes slowly, so a long sleep ends with a short one.
+_RUN_UP = 150
 _SMALLEST_STEP = 250 * MILLISECOND
 
 
@@ -53,7 +55,8 @@ class Timers(Actor[None]):
                 deadline = self._wheel.next_deadline()
                 latest = now + _LONGEST_SLEEP
                 self._wakes_at = latest if deadline is None else min(deadline, latest)
-                arm(min(self._wakes_at - self._clock.now(), _LONGEST_SLEEP))
+                sleep = min(self._wakes_at - self._clock.now(), _LONGEST_SLEEP)
+                arm(sleep - _RUN_UP if sleep > 3 * _RUN_UP else sleep)
                 await self.mailbox.take()
 
     def _notice_step(self) -> None:

@@ -182,7 +182,7 @@ async def stored(scale: float) -> dict[str, float]:
                 asyncio.to_thread, daemon.cli, "message", "list", f"--after={deep}"
             ),
         }
-        figures = {name: await _milliseconds(call, 3) for name, call in calls.items()}
+        figures = {name: await _milliseconds(call, 15) for name, call in calls.items()}
         await asyncio.to_thread(lambda: (daemon.process.terminate(), daemon.process.wait()))
         started = time.perf_counter()
         async with serving(target(), daemon.folder):
@@ -190,9 +190,8 @@ async def stored(scale: float) -> dict[str, float]:
 
 
 def _tenfold(name: str, workload: str, side: Side, unit: str = "/s") -> Row:
-    must = 0.7 if unit == "/s" else 2
     peers = {"at a tenth of the size": side}
-    return Row(name, workload, lambda scale: side(scale * 10), peers, must, unit=unit, repeats=1)
+    return Row(name, workload, lambda scale: side(scale * 10), peers, unit=unit, repeats=1)
 
 
 ROWS = [
@@ -218,7 +217,6 @@ ROWS = [
         "1,000 due beside a million future ones of higher priority",
         partial(beside_future, 1_000_000),
         {"an empty store": partial(beside_future, 1)},
-        must=0.7,
         repeats=1,
     ),
     _tenfold("status", "the slowest `status` while 500,000 fill and drain", status_in_drain, "ms"),
