@@ -118,7 +118,7 @@ def _of_meters(meters: Mapping[str, Meter]) -> Iterator[Metric]:
     outcomes = {(name, word): meter.outcomes[word] for name, meter in each for word in _OUTCOMES}
     yield _counter("outcomes", "Endings and retries.", ["target", "outcome"], outcomes)
     lateness = {name: meter.lateness for name, meter in each}
-    yield _histogram("lateness_seconds", "From an attempt's due time to its start.", lateness)
+    yield _histogram("lateness_seconds", "From an attempt's due time to its claim.", lateness)
     duration = {name: meter.duration for name, meter in each}
     yield _histogram("duration_seconds", "From a last attempt's start to its stored end.", duration)
 

@@ -10,11 +10,14 @@ from tidewheel.actors.store.intake import Draft
 from tidewheel.daemon.commands.table import Params, Span, command
 from tidewheel.daemon.connection import Peer
 from tidewheel.errors import Invalid, NotFound, TidewheelError, TooLarge, unknown
+from tidewheel.payloads import check_depth
 from tidewheel.times import parse_duration, parse_instant
 from tidewheel.wire import MAX_HEADERS, MAX_MESSAGES, MAX_PAYLOAD, Sent, SentMany
 
 if TYPE_CHECKING:
     from tidewheel.daemon.tree import Daemon
+
+_SURELY_SHALLOW = 1000  # bytes
 
 Key = Annotated[str, msgspec.Meta(min_length=1, max_length=512)]
 
@@ -91,6 +94,8 @@ def checked_payload(payload: msgspec.Raw) -> bytes | None:
     if len(payload) > MAX_PAYLOAD:
         raise TooLarge(f"the payload is {len(payload):,} bytes, over the limit of 1 MiB")
     content = bytes(payload)
+    if len(content) > _SURELY_SHALLOW:
+        check_depth(content)
     return None if content == b"null" else content
 
 

@@ -4,6 +4,8 @@ import msgspec
 
 from tidewheel.errors import Invalid
 
+_HEADROOM = 300
+
 
 def canonical(payload: bytes | None) -> bytes | None:
     """Spacing and the order of keys do not make a payload another one."""
@@ -21,3 +23,12 @@ def check_finite(value: object) -> None:
         json.dumps(value, allow_nan=False, skipkeys=True, default=lambda _: None)
     except ValueError:
         raise Invalid("JSON has no NaN or infinity; give a number, text or null") from None
+
+
+def check_depth(payload: bytes) -> None:
+    """One that a decoder can only just read would break every reply that holds it."""
+    if payload.count(b"[") + payload.count(b"{") > _HEADROOM:
+        try:
+            msgspec.json.decode(b"[" * _HEADROOM + payload + b"]" * _HEADROOM, type=msgspec.Raw)
+        except RecursionError:
+            raise Invalid("the payload is nested too deeply; keep it within 500 levels") from None

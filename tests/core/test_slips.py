@@ -3,10 +3,12 @@
 import asyncio
 import os
 import pty
+from contextlib import suppress
 
+import msgspec
 import pytest
 
-from tidewheel import Invalid, NotFound, StorageError
+from tidewheel import ConnectionLost, Invalid, NotFound, StorageError
 
 ACT = '[targets.transfers]\npython = "handlers:act"\n'
 GREETING = """
@@ -117,3 +119,13 @@ async def test_a_number_that_cannot_be_meant_is_refused(rig, given, words):
     await rig.serve(ACT)
     with pytest.raises(Invalid, match=words):
         await rig.client.send("transfers", **given)
+
+
+async def test_any_payload_that_is_accepted_can_be_read_back(rig):
+    await rig.serve(ACT)
+    for depth in 500, *range(600, 1000, 5):
+        with suppress(Invalid, ConnectionLost):
+            payload = msgspec.Raw(b"[" * depth + b"]" * depth)
+            await rig.client.send("transfers", payload, delay="1h")
+    stored = (await rig.client.status()).messages["scheduled"]
+    assert len((await rig.client.messages(limit=100)).messages) == stored > 0
