@@ -36,12 +36,13 @@ class Ledger:
 
     def check_messages(self):
         ran = set()
-        for ident, payload, due, at in self.calls:
-            ran.add(ident)
+        for ident, payload, due, at in sorted(self.calls, key=lambda call: call[3]):
             promise = self.promised.get(ident)
             if promise and payload.get("token") != promise.token:
                 self.complain("payload altered", [ident])
-            due = max(due or 0, promise.due if promise else 0)
+            # A retry has a due time of its own, which after a step back may precede the first.
+            due = max(due or 0, promise.due if promise and ident not in ran else 0)
+            ran.add(ident)
             if self._latest_reading(at) < due:
                 self.complain("ran early", [(ident, due - self._latest_reading(at))])
         for ident, promise in self.promised.items():
