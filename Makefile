@@ -19,6 +19,7 @@ lint: .venv/installed-dev
 
 # make bench ROWS="jobs wide" picks rows or groups; see docs/speed.md.
 bench: .venv/installed-bench
+	$(BIN)/python -m compileall -q src daemon actors  # as pip does, and has for the peers
 	$(BIN)/python -m bench $(ROWS)
 
 $(BIN)/pip:
