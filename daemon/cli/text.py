@@ -6,7 +6,7 @@ from typing import Any
 import click
 import msgspec
 
-_C1 = {code: f"\\u{code:04x}" for code in range(0x80, 0xA0)}
+_C1 = {code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}
 _LEVEL_COLOURS = {"debug": "bright_black", "info": "green", "warning": "yellow", "error": "red"}
 
 
