@@ -20,7 +20,7 @@ from tidewheel.actors.store.transaction import Changes
 from tidewheel.actors.targets.kinds import make_runner
 from tidewheel.actors.targets.runner import Runner, Site
 from tidewheel.actors.targets.settings import Target
-from tidewheel.actors.timers import Timers
+from tidewheel.actors.timers import Timers, ahead_of
 from tidewheel.errors import StorageError
 from tidewheel.times import SECOND, format_duration
 
@@ -182,7 +182,7 @@ class Queue(ErrandActor):
         now, count, ahead = self._clock.now(), lane.free, 0
         if lane.next_due > now:
             count, ahead = lane.spare, self._clock.lead
-            self._wake_for(lane, lane.next_due, now)
+            self._timers.set(lane.alarm, ahead_of(lane.next_due, ahead, now))
             if lane.next_due > now + ahead:
                 return _NO_ROOM
         elif lane.pace:
@@ -192,10 +192,6 @@ class Queue(ErrandActor):
                 return _NO_ROOM
             count = min(count, lane.pace.allowed(steady))
         return Room(lane.runner.room(min(count, _MOST_A_TURN)), ahead) if count > 0 else _NO_ROOM
-
-    def _wake_for(self, lane: Lane, due: int, now: int) -> None:
-        early = due - self._clock.lead
-        self._timers.set(lane.alarm, early if early > now else due)
 
     def _start_when_due(self, runner: Runner[Any], calls: list[Call]) -> None:
         runner.reserve(calls)

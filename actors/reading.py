@@ -145,7 +145,8 @@ def explain(error: Exception, kind: object) -> str:
     parts = list(_parts(msgspec.inspect.type_info(kind)))
     if found := re.fullmatch(r"Object contains unknown field `(.*)`", text, re.S):
         tables = [part.fields for part in parts if hasattr(part, "fields")]
-        keys = {f.encode_name for fields in ((place and tables[1:]) or tables[:1]) for f in fields}
+        outer, inner = tables[:1], tables[1:]
+        keys = {f.encode_name for fields in (inner if place and inner else outer) for f in fields}
         text = unknown("key", found[1], keys)
     elif found := re.fullmatch(r"Invalid enum value '(.*)'", text, re.S):
         text = unknown("value", found[1], {v for p in parts for v in getattr(p, "values", ())})

@@ -20,6 +20,11 @@ _RUN_UP = 150
 _SMALLEST_STEP = 250 * MILLISECOND
 
 
+def ahead_of(instant: int, lead: int, now: int) -> int:
+    """When to wake for an instant: a lead before it or, if that has passed, at the instant."""
+    return instant - lead if instant - lead > now else instant
+
+
 class Timers(Actor[None]):
     """An alarm is its own key. It must only set a flag, and its owner reads the clock again."""
 

@@ -16,7 +16,7 @@ from tidewheel.actors.reading import Reader, keys_of
 from tidewheel.actors.runtime import ErrandActor, Ready
 from tidewheel.actors.store import jobs, slots
 from tidewheel.actors.store.actor import Store
-from tidewheel.actors.timers import Alarm, Timers
+from tidewheel.actors.timers import Alarm, Timers, ahead_of
 from tidewheel.errors import Conflict, Invalid, NotFound, StorageError, unknown
 
 _JOBS_A_TRANSACTION = 100
@@ -185,10 +185,10 @@ class Scheduler(ErrandActor):
         return definition
 
     def _arm(self, next_runs: Mapping[str, int | None]) -> None:
-        soon = self._store.clock.now() + self._lead
+        now = self._store.clock.now()
         for name, instant in next_runs.items():
             alarm = self._alarms.pop(name, None) or partial(self._ring, name)
-            self._timers.set(alarm, instant - self._lead if instant and instant > soon else instant)
+            self._timers.set(alarm, instant and ahead_of(instant, self._lead, now))
             if instant is not None:
                 self._alarms[name] = alarm
 

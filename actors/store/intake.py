@@ -30,7 +30,8 @@ class Draft(msgspec.Struct, frozen=True, gc=False):
 
 _COLUMNS = Draft.__struct_fields__[:-1]
 _LARGEST_INSERT = 256
-_NEXT_ID = "SELECT max(spent, ifnull((SELECT max(id) FROM messages), 0)) + 1 FROM identity"
+HIGHEST_ID = "max(spent, ifnull((SELECT max(id) FROM messages), 0))"  # on the table `identity`
+_NEXT_ID = f"SELECT {HIGHEST_ID} + 1 FROM identity"
 _target = attrgetter("target")
 _key = attrgetter("key")
 _due = attrgetter("due")

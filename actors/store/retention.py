@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from tidewheel.actors.rules import Rules
+from tidewheel.actors.store.intake import HIGHEST_ID
 from tidewheel.actors.store.matching import Clause, all_of, any_of, matching_rules, negated
 from tidewheel.actors.store.transaction import Transaction
 from tidewheel.actors.targets.settings import DEFAULT_RETENTION, Target
@@ -94,9 +95,7 @@ def remove(tx: Transaction, leaving: Clause) -> int:
     groups = tx.db.execute(f"SELECT target, state, count(*) {chosen} GROUP BY 1, 2", leaving.values)
     for target, state, count in groups.fetchall():
         tx.count(target, state, None, count)
-    tx.db.execute(
-        "UPDATE identity SET spent = max(spent, ifnull((SELECT max(id) FROM messages), 0))"
-    )
+    tx.db.execute(f"UPDATE identity SET spent = {HIGHEST_ID}")
     return tx.db.execute(f"DELETE {chosen}", leaving.values).rowcount
 
 
