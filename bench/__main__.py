@@ -3,7 +3,7 @@
 import argparse
 
 from bench import archival, greetings, housekeeping, jobs, queueing, targets, wide
-from bench.row import HEADER
+from bench.commands import Commands
 from tidewheel.errors import unknown
 
 GROUPS = {
@@ -13,6 +13,7 @@ GROUPS = {
     "tables": archival.ROWS,
     "housekeeping": housekeeping.ROWS,
     "wide": wide.ROWS,
+    "commands": [Commands()],
 }
 
 
@@ -32,8 +33,8 @@ def main() -> None:
     options = parser.parse_args()
     for name in set(options.rows) - choices.keys():
         parser.error(unknown("row", name, choices))
-    print(HEADER, flush=True)
     for name in options.rows or GROUPS:
+        print(f"\n{choices[name][0].header}", flush=True)
         for row in choices[name]:
             for line in row.run(options.scale, options.repeats, options.alone):
                 print(line, flush=True)

@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing import get_context
@@ -14,11 +15,12 @@ from pathlib import Path
 import uvloop
 
 from bench.archival_sources import CUTOFF, Source, open_source
-from bench.harness import megabytes, scratch, serving, sized
-from bench.row import Noted, Row
+from bench.harness import PROBE, megabytes, scratch, serving, sized
+from bench.row import HEADER, Noted, Row
 
 CASES = 200_000
 WRITES_A_SECOND = 100
+_LONGEST = 60
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Timing:
     notes: dict[str, float]
 
 
-def run_tidewheel(source: Source, folder: Path) -> Timing:
+def run_tidewheel(source: Source, folder: Path, probed: bool) -> Timing:
     """Tidewheel's side: one run in a real daemon, timed from its client."""
     job = f"""
         [jobs.bench]
@@ -43,17 +45,19 @@ def run_tidewheel(source: Source, folder: Path) -> Timing:
     """
 
     async def run() -> Timing:
-        async with serving(job, folder) as daemon:
+        async with serving(job + PROBE * probed, folder) as daemon:
             # A daemon imports the engine and its driver once, not for every run.
             await daemon.client.call("tables.verify", name="bench")
-            started = time.perf_counter()
-            ran = await daemon.client.run_job("bench", wait=True)
-            seconds = time.perf_counter() - started
+            async with daemon.probed(_LONGEST) if probed else nullcontext() as lateness:
+                started = time.perf_counter()
+                ran = await daemon.client.run_job("bench", wait=True)
+                seconds = time.perf_counter() - started
             if ran.status != "green":
                 raise RuntimeError(ran.error or ran.summary)
-            return Timing(
-                ran.processed, seconds, {"peak {:.0f} MB": megabytes(daemon.process.pid, "VmHWM")}
-            )
+            notes = {"peak {:.0f} MB": megabytes(daemon.process.pid, "VmHWM")}
+            if lateness:
+                notes["messages at worst {:.0f} ms late"] = max(lateness) * 1000
+            return Timing(ran.processed, seconds, notes)
 
     return uvloop.run(run())
 
@@ -90,6 +94,7 @@ class Case:
     scatter_days: int = 0
     writer: bool = False
     size: int = 1
+    header = HEADER
 
     def run(self, scale: float, repeats: int | None, alone: bool) -> Iterator[str]:
         cases, moved = sized(CASES * self.size, scale), set()
@@ -117,7 +122,7 @@ class Case:
             yield from Row(
                 self.name,
                 f"{source.name}, {self.workload}",
-                partial(side, run_tidewheel, ""),
+                partial(side, partial(run_tidewheel, probed=self.writer), ""),
                 {"script": partial(side, run_script, "the script's ")},
                 self.must,
                 self.aim,

@@ -132,13 +132,8 @@ async def import_rate(scale: float) -> dict[str, float]:
 async def import_lateness(scale: float) -> dict[str, float]:
     async with serving(PROBE) as daemon:
         file = write_list(daemon.folder / "all.csv", sized(1_000_000, scale), ZONES)
-        importing = asyncio.create_task(
-            asyncio.to_thread(daemon.cli, "recipients", "import", file, "--list=all")
-        )
-        lateness: list[float] = []
-        while not importing.done():
-            lateness += await daemon.lateness(5)
-        await importing
+        async with daemon.probed(10 + 100 * scale) as lateness:
+            await asyncio.to_thread(daemon.cli, "recipients", "import", file, "--list=all")
         return {"p99": p99(lateness), "worst": max(lateness) * 1000}
 
 

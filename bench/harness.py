@@ -28,6 +28,7 @@ PAYLOAD = {
 BODY = json.dumps(PAYLOAD).encode()
 TIDEWHEEL = [sys.executable, "-m", "tidewheel"]
 PATIENCE = 300
+_PROBES_A_SECOND = 200
 
 # The in-memory /tmp of some systems would make every fsync free.
 tempfile.tempdir = os.environ.get("TIDEWHEEL_BENCH_DIR", "/var/tmp")
@@ -155,7 +156,9 @@ class Daemon:
 
     def cli(self, *args: object) -> None:
         command = [*TIDEWHEEL, *map(str, args), f"--socket={self.socket}"]
-        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+        if (
+            done := subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+        ).returncode:
             raise RuntimeError(done.stderr)
 
     async def fill(self, drafts: Iterable[dict[str, Any]], size: int = 1000) -> list[int]:
@@ -209,6 +212,22 @@ class Daemon:
         if len(lateness) != len(dues) or min(lateness) < 0:
             raise RuntimeError(f"{len(lateness)} of {len(dues)} ran, the first by {min(lateness)}")
         return lateness
+
+    @asynccontextmanager
+    async def probed(self, longest: float) -> AsyncIterator[list[float]]:
+        """Run the probe beside a block of at most so many seconds. The list is filled after it."""
+        await self.timings()
+        probes = round(_PROBES_A_SECOND * longest)
+        start = time.time() + 0.2 + probes / 20_000
+        dues = (datetime.fromtimestamp(start + n / _PROBES_A_SECOND, UTC) for n in range(probes))
+        await self.fill({"target": "probe", "at": due} for due in dues)
+        await asyncio.sleep(start - time.time())
+        lateness: list[float] = []
+        yield lateness
+        lateness += await self.timings()
+        if time.time() > start + longest:
+            raise RuntimeError(f"the work outlasted {longest:.0f} s of probes")
+        await self.client.call("message.cancel_many", target="probe")
 
 
 @asynccontextmanager

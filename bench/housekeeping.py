@@ -1,9 +1,7 @@
 """Archiving and deleting the daemon's own messages, beside the rate at which it delivers."""
 
-import asyncio
 import time
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
 from functools import partial
 
 from bench.harness import (
@@ -21,7 +19,6 @@ from bench.harness import (
 from bench.row import Noted, Row
 
 CONFIG = PROBE + target(concurrency=500, retention="0s")
-PROBES_A_SECOND = 200
 SLOWEST = 10_000  # messages a second; the probes last for a run as slow as this
 
 Backlog = Callable[[int], Iterable[dict]]
@@ -29,20 +26,12 @@ Backlog = Callable[[int], Iterable[dict]]
 
 async def watch(daemon: Daemon, job: str, count: int) -> tuple[float, float]:
     """Run the job beside the probe. Returns its rate, and the p99 lateness meanwhile."""
-    await daemon.timings()
-    probes = round(PROBES_A_SECOND * (1 + count / SLOWEST))
-    start = time.time() + 0.5 + probes / 20_000
-    dues = (datetime.fromtimestamp(start + n / PROBES_A_SECOND, UTC) for n in range(probes))
-    await daemon.fill({"target": "probe", "at": due} for due in dues)
-    await asyncio.sleep(start - time.time())
-    started = time.perf_counter()
-    run = await daemon.client.run_job(job, wait=True)
-    seconds = time.perf_counter() - started
-    lateness = await daemon.timings()
+    async with daemon.probed(1 + count / SLOWEST) as lateness:
+        started = time.perf_counter()
+        run = await daemon.client.run_job(job, wait=True)
+        seconds = time.perf_counter() - started
     if run.status != "green" or run.processed < count:
         raise RuntimeError(f"{run.status}: {run.error or run.summary}")
-    if seconds > probes / PROBES_A_SECOND:
-        raise RuntimeError(f"the run took {seconds:.0f} s, and outlasted the probes")
     return run.processed / seconds, p99(lateness)
 
 

@@ -21,9 +21,20 @@ class Noted:
 # A side takes the scale, and gives one figure or several under their names.
 Side = Callable[[float], Coroutine[Any, Any, float | Noted | dict[str, float]]]
 
-HEADER = """\
-| Row | Workload | Tidewheel | Beside | Ratio | Must | Aim | Reaches | Also |
-|---|---|---|---|---|---|---|---|---|"""
+
+def line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def heading(*names: str) -> str:
+    return f"{line(*names)}\n{'|---' * len(names)}|"
+
+
+def shown(figure: float) -> str:
+    return f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}"
+
+
+HEADER = heading("Row", "Workload", "Tidewheel", "Beside", "Ratio", "Must", "Aim", "Also")
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,7 @@ class Row:
     unit: str = "/s"
     absolute: bool = False
     repeats: int = 3
+    header = HEADER
 
     def run(self, scale: float, repeats: int | None, alone: bool) -> Iterator[str]:
         sides = {"": self.ours, **({} if alone else self.peers)}
@@ -68,26 +80,23 @@ class Row:
         ranked = sorted(peers, key=lambda who: -sign * peers[who])
         ratio = ours / peers[ranked[0]] if ranked else None
         judged = ours if self.absolute else ratio
-        reaches = ""
-        if judged is not None and self.must is not None:
-            met = [b is not None and sign * judged >= sign * b for b in (self.aim, self.must)]
-            reaches = "aim" if met[0] else "must" if met[1] else "**neither**"
+        missed = None not in (judged, self.must) and sign * judged < sign * self.must
         best, *others = [f"{who} {self._shown(peers[who])}" for who in ranked] or [""]
-        cells = [
-            self.name,
+        figures = [self._shown(ours), "" if ratio is None else f"{ratio:.2f}×"]
+        if missed:
+            figures[not self.absolute] = f"**{figures[not self.absolute]}**"
+        return line(
+            f"`{self.name}`",
             f"{self.workload}: {part}" if part else self.workload,
-            self._shown(ours),
+            figures[0],
             best,
-            "" if ratio is None else f"{ratio:.2f}×",
+            figures[1],
             *map(self._bound, (self.must, self.aim)),
-            reaches,
             "; ".join(others + notes),
-        ]
-        return f"| {' | '.join(cells)} |"
+        )
 
     def _bound(self, bound: float | None) -> str:
         return "" if bound is None else self._shown(bound) if self.absolute else f"{bound:g}×"
 
     def _shown(self, figure: float) -> str:
-        number = f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}"
-        return number + (self.unit if self.unit[0] in "/%" else f" {self.unit}")
+        return shown(figure) + (self.unit if self.unit[0] in "/%" else f" {self.unit}")
