@@ -18,7 +18,7 @@ from tidewheel.actors.store.actor import Store
 from tidewheel.actors.store.claims import Room
 from tidewheel.actors.store.transaction import Changes
 from tidewheel.actors.targets.kinds import make_runner
-from tidewheel.actors.targets.runner import Runner, Site
+from tidewheel.actors.targets.runner import Runner, Runners, Site
 from tidewheel.actors.targets.settings import Target
 from tidewheel.actors.timers import Timers, ahead_of
 from tidewheel.errors import StorageError
@@ -58,10 +58,12 @@ class Queue(ErrandActor):
         self._claiming = True
         self._wake_all()
 
-    async def configure(self, targets: Mapping[str, Target], site: Site) -> None:
+    async def configure(self, targets: Mapping[str, Target], site: Site, ready: Runners) -> None:
+        """Runners that are `ready` are taken out of it, so their targets go on without a gap."""
+
         async def swap() -> None:
             self._targets, self._site = targets, site
-            self._install()
+            self._install(ready)
 
         await self._ask(swap)
 
@@ -103,7 +105,7 @@ class Queue(ErrandActor):
 
     async def run(self, ready: Ready) -> None:
         try:
-            self._install()
+            self._install({})
             ready()
             while True:
                 await self._run_errands()
@@ -121,14 +123,14 @@ class Queue(ErrandActor):
             with anyio.move_on_after(_LAST_WAIT, shield=True):
                 await asyncio.gather(*map(asyncio.shield, self._closing))
 
-    def _install(self) -> None:
+    def _install(self, ready: Runners) -> None:
         # Targets that have left stay known to the store, for the outcomes still to come.
         self._store.targets = {**self._store.targets, **self._targets}
         for name in self.lanes.keys() - self._targets.keys():
             self._retire(self.lanes[name], self.lanes[name].replace(None))
         for name, target in self._targets.items():
             lane = self.lanes.get(name) or self.lanes.setdefault(name, Lane(name, self._wake))
-            runner = make_runner(name, target, self._site)
+            runner = ready.pop(name, None) or make_runner(name, target, self._site)
             runner.on_outcome, runner.on_room = partial(self._finished, lane), lane.alarm
             self._retire(lane, lane.replace(runner))
             lane.last_start = self._clock.monotonic()

@@ -73,7 +73,7 @@ USES = [
     _message("cancel"),
     _message("restart", target="broken"),
     _message("dismiss", target="hopeless"),
-    Use("target pause work", lambda c, _: c.pause("work")),
+    Use("target pause work", lambda c, _: c.pause("work"), whole=True),
     Use("target list", lambda c, _: c.targets(), whole=True),
     Use("job list", lambda c, _: c.jobs(), whole=True),
     Use("job show j1", lambda c, _: c.show_job("j1")),

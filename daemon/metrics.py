@@ -51,7 +51,9 @@ async def exposition(daemon: "Daemon") -> str:
         idle = dict.fromkeys(daemon.config.targets, views.Backlog(views.no_messages()))
         families += _of_backlogs(idle | backlogs, daemon.clock.now())
         definitions = list(daemon.scheduler.jobs.values())
-        families += _of_jobs(await daemon.store.read(job_views.show_jobs, definitions))
+        families += await daemon.store.read(
+            lambda db: list(_of_jobs(job_views.show_jobs(db, definitions)))
+        )
     meters = daemon.telemetry.meters
     # Series start at zero, or Prometheus would not see a target's first failure as an increase.
     families += _of_meters({name: Meter() for name in daemon.config.targets} | meters.targets)

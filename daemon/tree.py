@@ -20,6 +20,7 @@ from tidewheel.actors.jobs.scheduler import Roster, Scheduler
 from tidewheel.actors.mail.post_office import PostOffice
 from tidewheel.actors.queue import Queue
 from tidewheel.actors.store.actor import Store
+from tidewheel.actors.store.database import FILE_NAME
 from tidewheel.actors.store.transaction import Changes
 from tidewheel.actors.supervisor import Supervisor
 from tidewheel.actors.targets.runner import Site
@@ -28,7 +29,7 @@ from tidewheel.actors.timers import Timers
 from tidewheel.daemon import commands, premises, prints, systemd
 from tidewheel.daemon.config import Config, load
 from tidewheel.daemon.control import Control, user_name
-from tidewheel.daemon.proving import prove
+from tidewheel.daemon.proving import proved
 from tidewheel.daemon.settings import NEED_A_RESTART
 from tidewheel.daemon.telemetry import Telemetry
 from tidewheel.daemon.waiting import Waiters
@@ -55,10 +56,11 @@ class Daemon:
 
         state, author = config.daemon.state_dir, user_name(config.path.stat().st_uid)
         self.guardian = Guardian(state / "guardian.lock")
-        self.store = Store(state / "tidewheel.db", clock)
+        self.store = Store(state / FILE_NAME, clock)
         self.timers = Timers(clock)
         self.pool = pool.Pool(self.store, self.supplies, self.progress)
-        self.queue = Queue(self.store, self.timers, _targets(config), self._site(config))
+        site = self._site(config, self.post_office)
+        self.queue = Queue(self.store, self.timers, _targets(config), site)
         self.scheduler = Scheduler(self.store, self.timers, _roster(config, author))
         self.planner = Planner(self.store, self.timers, self.scheduler)
         self.control = Control(listener, partial(commands.dispatch, self))
@@ -84,12 +86,8 @@ class Daemon:
                 raise Stopping("the daemon is stopping")
             systemd.notify("RELOADING=1", f"MONOTONIC_USEC={self.clock.monotonic()}")
             try:
-                config = await self._read_again(who)
-                if config.mail != self.config.mail:
-                    self.close_post_office()
-                    self.post_office = PostOffice(config.mail) if config.mail else None
-                await self.queue.configure(_targets(config), self._site(config))
-                self.config = config
+                config = await self._read_again()
+                await self._retarget(config, _roster(config, who))
                 await self.scheduler.configure(_roster(config, who))
             except Invalid as error:
                 log.error("config.refused", by=who, error=str(error))
@@ -121,23 +119,34 @@ class Daemon:
             raise NotFound(unknown("greeting", name, self.config.letters))
         return pool.Supplies(job, self.config.letters[name], self.post_office)
 
-    async def _read_again(self, who: str) -> Config:
+    async def _read_again(self) -> Config:
         config = await anyio.to_thread.run_sync(load, self.config.path)
         for key in NEED_A_RESTART:
             if getattr(config.daemon, key) != getattr(self.config.daemon, key):
                 raise Invalid(f"{config.path}: daemon.{key} changed, which needs a restart")
-        await prove(config, self.guardian)
-        self.scheduler.check(_roster(config, who))
         return config
 
-    def _site(self, config: Config) -> Site:
+    async def _retarget(self, config: Config, roster: Roster) -> None:
+        office = self.post_office
+        if config.mail != self.config.mail:
+            office = PostOffice(config.mail) if config.mail else None
+        site = self._site(config, office)
+        async with proved(config, site, keep=config.targets) as runners:
+            self.scheduler.check(roster)
+            if office is not self.post_office:
+                self.close_post_office()
+                self.post_office = office
+            await self.queue.configure(_targets(config), site, runners)
+            self.config = config
+
+    def _site(self, config: Config, office: PostOffice | None) -> Site:
         return Site(
             config.path.parent,
             config.environment(),
             self.guardian,
             identity=lambda: self.store.identity,
             built_ins={GREETING: self.pool.greet} | dict.fromkeys(work.TARGETS, self._work),
-            post_office=self.post_office,
+            post_office=office,
             prints=prints.destination(),
         )
 

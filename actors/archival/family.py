@@ -22,6 +22,12 @@ def listed(columns: Iterable[str], alias: str = "") -> str:
     return ", ".join(f"{alias}.{quote(name)}" if alias else quote(name) for name in columns)
 
 
+def rowid_name(columns: Iterable[str]) -> str:
+    """SQLite: the first of the rowid's names that no column has taken, if there is one."""
+    taken = set(map(str.lower, columns))
+    return next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), "")
+
+
 class Column(msgspec.Struct, frozen=True):
     name: str
     type: str  # as the archive declares it
@@ -82,6 +88,10 @@ class Table(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def column_names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def primary(self) -> tuple[Term, ...]:
+        return next(index.terms for index in self.indexes if index.primary)
 
     def column(self, name: str) -> Column:
         return self.columns[self.column_names.index(name)]

@@ -12,6 +12,7 @@ from tidewheel.actors.archival.family import PERIOD
 from tidewheel.actors.archival.results import PlannedRows, Staying
 from tidewheel.actors.archival.selection import STAYING, Span, period_name
 from tidewheel.actors.archival.settings import Partition
+from tidewheel.errors import first_of
 
 _KEYS_A_WINDOW = 20_000
 
@@ -71,7 +72,7 @@ async def _census(backend: Backend, spans: list[Span], workers: int) -> list[Seq
             for _ in range(min(workers, len(spans))):
                 group.start_soon(count)
     except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+        raise first_of(errors) from None
     return counts
 
 

@@ -4,7 +4,6 @@ import shutil
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
 from datetime import date, timedelta
 from email import message_from_bytes, policy
 from pathlib import Path
@@ -16,9 +15,8 @@ from tidewheel.actors.greetings.pool import Supplies
 from tidewheel.actors.greetings.results import Plan, PlannedZone, Preview, Rehearsal, Trouble
 from tidewheel.actors.greetings.rounds import Round
 from tidewheel.actors.greetings.settings import Greeting
+from tidewheel.actors.mail import maildir
 from tidewheel.actors.mail.compose import Mail
-from tidewheel.actors.mail.post_office import PostOffice
-from tidewheel.actors.mail.settings import MailSettings
 from tidewheel.actors.store import recipients
 from tidewheel.actors.store.actor import Store
 from tidewheel.actors.store.greeting_views import MOST_NAMED
@@ -82,29 +80,34 @@ async def preview(store: Store, supplies: Supplies, email: str | None, to: str |
     )
 
 
-async def rehearse(store: Store, supplies: Supplies, named: str | None, maildir: Path) -> Rehearsal:
+async def rehearse(store: Store, supplies: Supplies, named: str | None, folder: Path) -> Rehearsal:
     job, now = supplies.job, store.clock.now()
     occasion = _soonest(job, named, now)
     turns = _Turns(job, occasion, None, now)
+
+    def write_all(people: list[tuple[str, Recipient]]) -> list[Trouble]:
+        troubles = []
+        for _, person in people:
+            try:
+                maildir.put(folder, _write(supplies, turns, person, now), synced=False)
+            except Invalid as error:
+                troubles.append(Trouble(person.email, "failed", str(error)))
+        return troubles
+
     page = await _page(store, job, "", _PAGE) or _nobody(job)
-    await anyio.to_thread.run_sync(shutil.rmtree, maildir, True)
     written = failed = 0
-    problems = []
-    with closing(PostOffice(MailSettings(maildir=maildir))) as office:
+    problems: list[Trouble] = []
+    try:
+        await anyio.to_thread.run_sync(shutil.rmtree, folder, True)
+        await anyio.to_thread.run_sync(maildir.create, folder)
         while page:
-            for _, person in page:
-                try:
-                    verdict = await office.send(_write(supplies, turns, person, now))
-                except Invalid as error:
-                    failed += 1
-                    if failed <= MOST_NAMED:
-                        problems.append(Trouble(person.email, "failed", str(error)))
-                    continue
-                if verdict.outcome != "sent":
-                    raise Conflict(f"the rehearsal stopped: {verdict.detail}")
-                written += 1
+            troubles = await anyio.to_thread.run_sync(write_all, page)
+            written, failed = written + len(page) - len(troubles), failed + len(troubles)
+            problems = (problems + troubles)[:MOST_NAMED]
             page = await _page(store, job, page[-1][0], _PAGE)
-    return Rehearsal(str(maildir), occasion.name, written, failed, problems)
+    except OSError as error:
+        raise Conflict(f"the rehearsal stopped: {maildir.complaint(folder, error)}") from None
+    return Rehearsal(str(folder), occasion.name, written, failed, problems)
 
 
 class _Turns:

@@ -1,6 +1,5 @@
 """Delivers into a Maildir, where a mail is whole and on disk before it counts as sent."""
 
-import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +7,7 @@ from uuid import uuid4
 
 from anyio import to_thread
 
+from tidewheel.actors.disk import sync
 from tidewheel.actors.mail.compose import Mail
 from tidewheel.actors.mail.connection import MailFault, Verdict
 
@@ -19,13 +19,13 @@ class MaildirConnection:
 
     async def open(self) -> None:
         try:
-            await to_thread.run_sync(self._create)
+            await to_thread.run_sync(create, self._folder)
         except OSError as error:
-            raise MailFault(self._complaint(error)) from None
+            raise MailFault(complaint(self._folder, error)) from None
         self.is_open = True
 
     async def send(self, mail: Mail) -> Verdict:
-        verdict = await to_thread.run_sync(self._store, mail.data)
+        verdict = await to_thread.run_sync(self._store, mail)
         # Opening again brings back folders that someone has cleared away.
         self.is_open = verdict.outcome == "sent"
         return verdict
@@ -33,40 +33,40 @@ class MaildirConnection:
     def close(self) -> None:
         self.is_open = False
 
-    def _create(self) -> None:
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        for name in ("tmp", "new", "cur"):
-            (self._folder / name).mkdir(0o700, exist_ok=True)
-        _sync(self._folder)
-        _sync(self._folder.parent)
-
-    def _store(self, data: bytes) -> Verdict:
-        # mailbox.Maildir does not sync the folder, and threads can race for one of its names.
-        name = f"{time.time():.6f}.{uuid4().hex}"
-        draft, final = self._folder / "tmp" / name, self._folder / "new" / name
+    def _store(self, mail: Mail) -> Verdict:
         try:
-            with draft.open("xb") as file:
-                file.write(data.replace(b"\r\n", b"\n"))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.rename(final)
+            file = put(self._folder, mail, synced=True)
         except OSError as error:
-            with suppress(OSError):
-                draft.unlink()
-            return Verdict.of_fault(self._complaint(error))
+            return Verdict.of_fault(complaint(self._folder, error))
         try:
-            _sync(final.parent)
+            sync(file.parent)
         except OSError as error:
-            return Verdict("unknown", self._complaint(error))
-        return Verdict("sent", str(final))
-
-    def _complaint(self, error: OSError) -> str:
-        return f"cannot write to the maildir {self._folder}: {error}"
+            return Verdict("unknown", complaint(self._folder, error))
+        return Verdict("sent", str(file))
 
 
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def create(folder: Path) -> None:
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    for name in ("tmp", "new", "cur"):
+        (folder / name).mkdir(0o700, exist_ok=True)
+    sync(folder)
+    sync(folder.parent)
+
+
+def put(folder: Path, mail: Mail, *, synced: bool) -> Path:
+    # mailbox.Maildir always syncs, and threads can race for one of its names.
+    name = f"{time.time():.6f}.{uuid4().hex}"
+    draft = folder / "tmp" / name
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        draft.write_bytes(mail.data.replace(b"\r\n", b"\n"))
+        if synced:
+            sync(draft)
+        return draft.rename(folder / "new" / name)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+
+
+def complaint(folder: Path, error: OSError) -> str:
+    return f"cannot write to the maildir {folder}: {error}"

@@ -3,7 +3,6 @@
 Only the archive file is ever written here. The daemon's database is attached read-only, as `live`.
 """
 
-import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from tidewheel.actors.archival.backend import Locked
 from tidewheel.actors.archival.sqlite.connection import Connection, Stoppable, in_thread
+from tidewheel.actors.disk import sync
 from tidewheel.actors.store.archiving import Batch, Receipt
 from tidewheel.actors.store.database import storage_error
 from tidewheel.actors.store.matching import Clause, all_of
@@ -137,11 +137,7 @@ def _create(path: Path) -> None:
     path.parent.mkdir(0o700, exist_ok=True)
     with suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)
-        state = os.open(path.parent.parent, os.O_RDONLY)
-        try:
-            os.fsync(state)
-        finally:
-            os.close(state)
+        sync(path.parent.parent)
 
 
 def _has_format(file: Connection, path: Path) -> bool:

@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 import msgspec
 
+from tidewheel.actors.disk import sync
 from tidewheel.actors.store import upkeep
 from tidewheel.actors.store.database import check_format, copied_at, open_reader, skip_ids
 from tidewheel.actors.store.transaction import Transaction
@@ -127,11 +128,3 @@ def _scratch(folder: Path) -> Iterator[Path]:
         scratch = Path(inner, "copy.db")
         scratch.touch(0o600)
         yield scratch
-
-
-def sync(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)

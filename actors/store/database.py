@@ -13,6 +13,7 @@ from tidewheel.errors import StorageError
 
 R = TypeVar("R")
 
+FILE_NAME = "tidewheel.db"
 BUSY_TIMEOUT_MS = 2000
 WAL_LIMIT = 16 << 20
 _APPLICATION_ID = 0x54574C31

@@ -9,7 +9,7 @@ from tidewheel.actors.store.transaction import to_json
 from tidewheel.actors.store.views import moment
 from tidewheel.errors import NotFound
 from tidewheel.times import to_datetime
-from tidewheel.wire import JobInfo, RunInfo, RunPage
+from tidewheel.wire import CallInfo, JobInfo, RunInfo, RunPage
 
 _RUN = (
     "SELECT id, job, status, slot, by, dry_run, started, ended, processed, skipped, summary,"
@@ -35,7 +35,7 @@ def show_run(db: sqlite3.Connection, run: int) -> RunInfo:
     row = db.execute(f"{_RUN} WHERE id = ?", (run,)).fetchone()
     if row is None:
         raise NotFound(f"there is no run {run}")
-    return _run(*row)
+    return _run(db, *row)
 
 
 def log(db: sqlite3.Connection, job: str, after: int | None, limit: int) -> RunPage:
@@ -44,7 +44,7 @@ def log(db: sqlite3.Connection, job: str, after: int | None, limit: int) -> RunP
         f"{_RUN} WHERE job = ? AND id < ? ORDER BY id DESC LIMIT ?",
         (job, after or 1 << 62, limit + 1),
     ).fetchall()
-    found = [_run(*row) for row in rows[:limit]]
+    found = [_run(db, *row) for row in rows[:limit]]
     return RunPage(found, found[-1].id if len(rows) > limit else None)
 
 
@@ -71,7 +71,7 @@ def _job(definition: Definition, running: list[int], *row: Any) -> JobInfo:
     )
 
 
-def _run(*row: Any) -> RunInfo:
+def _run(db: sqlite3.Connection, *row: Any) -> RunInfo:
     ident, job, status, slot, by, dry_run, started, ended, processed, skipped = row[:10]
     summary, error, tally = row[10], row[11], read_tally(row[12] or b"{}")
     return RunInfo(
@@ -87,6 +87,13 @@ def _run(*row: Any) -> RunInfo:
         skipped=skipped,
         summary=summary,
         error=error,
-        calls=tally.calls,
+        calls=tally.calls if ended else tally.calls + _retrying(db, ident),
         steps=tally.steps,
     )
+
+
+def _retrying(db: sqlite3.Connection, run: int) -> list[CallInfo]:
+    query = (
+        "SELECT id, target, state, error FROM messages WHERE run = ? AND awaited AND error NOTNULL"
+    )
+    return [CallInfo(*row) for row in db.execute(query, (run,))]

@@ -15,6 +15,10 @@ from tidewheel.wire import CallInfo, RunStatus
 
 _MOST_CALLS_KEPT = 100
 _OUTPUT_KEPT = 2000
+_OPEN = (
+    "SELECT id, status FROM runs INDEXED BY runs_open"
+    " WHERE job = ?1 AND ended IS NULL AND NOT dry_run"
+)
 
 
 class Tally(msgspec.Struct, omit_defaults=True):
@@ -76,11 +80,7 @@ def load(tx: Transaction, ident: int) -> Run | None:
 
 
 def open_runs(tx: Transaction, job: str) -> list[tuple[int, RunStatus]]:
-    return tx.db.execute(
-        "SELECT id, status FROM runs INDEXED BY runs_open"
-        " WHERE job = ? AND ended IS NULL AND NOT dry_run ORDER BY id",
-        (job,),
-    ).fetchall()
+    return tx.db.execute(f"{_OPEN} ORDER BY id", (job,)).fetchall()
 
 
 def runs_ahead(tx: Transaction, job: str) -> list[tuple[int, RunStatus]]:
@@ -88,15 +88,12 @@ def runs_ahead(tx: Transaction, job: str) -> list[tuple[int, RunStatus]]:
 
     One that a step of the clock has left waiting in the future is not among them.
     """
-    stranded = (
-        "SELECT 1 FROM runs r WHERE id = ? AND started > ? AND NOT EXISTS (SELECT 1 FROM messages"
-        " WHERE run = r.id AND (state = 'running' OR state = 'scheduled' AND due <= ?2))"
-    )
-    return [
-        (ident, status)
-        for ident, status in open_runs(tx, job)
-        if not tx.db.execute(stranded, (ident, tx.now + MINUTE)).fetchone()
-    ]
+    return tx.db.execute(
+        f"{_OPEN} AND (ifnull(started, 0) <= ?2 OR EXISTS (SELECT 1 FROM messages m"
+        " WHERE m.run = runs.id AND (state = 'running' OR state = 'scheduled' AND due <= ?2)))"
+        " ORDER BY id",
+        (job, tx.now + MINUTE),
+    ).fetchall()
 
 
 def begin(tx: Transaction, run: Run) -> None:

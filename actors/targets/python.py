@@ -58,12 +58,13 @@ class PythonRunner(Runner[PythonTarget]):
     async def prove(self) -> None:
         worker = Worker(self.target, self.site, self._report)
         try:
-            await worker.boot()
-        except Invalid as error:
-            raise Invalid(self._unloadable(error)) from None
-        finally:
+            self._is_async = await worker.boot()
+        except BaseException as error:
             worker.retire()
-        await worker.ended()
+            raise (
+                Invalid(self._unloadable(error)) if isinstance(error, Invalid) else error
+            ) from None
+        self._workers[worker] = self._loop.create_task(self._employ(worker))
 
     async def close(self) -> None:
         await super().close()
@@ -159,16 +160,23 @@ class PythonRunner(Runner[PythonTarget]):
         except Invalid as error:
             await self._rest_after(error)
             self._booting -= 1
+            self._replace(worker)
         else:
             self._booting -= 1
-            self.problem, self._rest = None, 0
-            if self._is_async and not (self._shared and self._shared.usable):
-                self._shared = worker
-                self._hand_out()
-            else:
-                self._free(worker)
-            self.on_room()
-            self._mourn(worker, await worker.ended())
+            await self._employ(worker)
+
+    async def _employ(self, worker: Worker) -> None:
+        self.problem, self._rest = None, 0
+        if self._is_async and not (self._shared and self._shared.usable):
+            self._shared = worker
+            self._hand_out()
+        else:
+            self._free(worker)
+        self.on_room()
+        self._mourn(worker, await worker.ended())
+        self._replace(worker)
+
+    def _replace(self, worker: Worker) -> None:
         del self._workers[worker]
         self._hand_out()
         if self._kept_warm and self.problem:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 import structlog
@@ -152,6 +152,9 @@ class Runner(ABC, Generic[T]):
         }[why]
         verdict: Literal["lost", "retry"] = "lost" if why in ("shutdown", "step") else "retry"
         return Outcome(outcome.calls, verdict, error=error, output=outcome.output)
+
+
+Runners = dict[str, Runner[Any]]
 
 
 class TaskRunner(Runner[T]):

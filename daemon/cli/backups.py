@@ -9,12 +9,11 @@ from typing import IO, BinaryIO
 
 import click
 
+from tidewheel.actors.disk import sync
 from tidewheel.daemon.cli.options import ask, config_option, emit, json_option, remember, tell
 from tidewheel.daemon.cli.reaching import config_path, state_folder
 from tidewheel.daemon.reports import Chunk, Copy, Health
 from tidewheel.errors import Conflict, StorageError
-
-_DATABASE = "tidewheel.db"
 
 
 @click.command(epilog="Example: tidewheel backup /srv/backups/tidewheel-monday.db")
@@ -23,8 +22,6 @@ _DATABASE = "tidewheel.db"
 @remember
 def backup(file: Path, force: bool) -> None:
     """Write a consistent copy of the database to FILE, while the daemon runs."""
-    from tidewheel.actors.store.backup import sync
-
     if os.path.lexists(file) and not force:
         raise Conflict(f"{file} exists; choose another name, or add --force to replace it")
     if os.path.exists(file) and (not file.is_file() or os.path.exists(f"{file}-wal")):
@@ -50,11 +47,12 @@ def backup(file: Path, force: bool) -> None:
 def restore(file: BinaryIO) -> None:
     """Put a backup in place of a stopped daemon's database, which is kept aside."""
     from tidewheel.actors.store.backup import restore
+    from tidewheel.actors.store.database import FILE_NAME
     from tidewheel.daemon.premises import lock
 
     if not config_path():
         raise click.UsageError("name the daemon's config file with --config or TIDEWHEEL_CONFIG")
-    database = state_folder() / _DATABASE
+    database = state_folder() / FILE_NAME
     try:
         with lock(database.parent):
             aside = restore(file, database, time.time_ns() // 1000)

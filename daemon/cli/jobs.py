@@ -9,9 +9,18 @@ import msgspec
 
 from tidewheel import wire
 from tidewheel.daemon.cli import layout
-from tidewheel.daemon.cli.messages import Decorator, conditions
-from tidewheel.daemon.cli.options import ask, emit, given, json_argument, remember, tell, together
+from tidewheel.daemon.cli.messages import conditions
+from tidewheel.daemon.cli.options import (
+    Decorator,
+    ask,
+    emit,
+    json_argument,
+    remember,
+    tell,
+    together,
+)
 from tidewheel.daemon.cli.text import shown
+from tidewheel.daemon.cli.waiting import await_run
 
 named: Decorator = together(click.argument("name"), remember)
 _settings: Decorator = together(
@@ -79,11 +88,10 @@ def log(**params: Any) -> None:
 def run(name: str, wait: bool, dry_run: bool) -> None:
     """Start a job now, even a disabled one. Its schedule does not move."""
     info = ask("job.run", wire.RunInfo, name=name, dry_run=dry_run)
-    if wait or dry_run:
-        info = _await_run(info)
+    if wait := wait or dry_run:
+        info = await_run(info)
     emit(info, lambda: show_run(info))
-    if wait or dry_run:
-        sys.exit(info.status != "green")
+    sys.exit(wait and info.status != "green")
 
 
 @job.command(epilog="Example: tidewheel job cancel monday")
@@ -143,19 +151,6 @@ def _as_settings(
     }
 
 
-def _await_run(info: wire.RunInfo) -> wire.RunInfo:
-    if given("json") or not sys.stderr.isatty():
-        return ask("job.wait", wire.RunInfo, run=info.id)
-    from tidewheel.daemon.cli.progress import progress_bar
-
-    with progress_bar(f"{info.job}, run {info.id}") as show:
-        while not info.ended:
-            info = ask("job.wait", wire.RunInfo, run=info.id, timeout=0.25)
-            if info.progress:
-                show(info.progress.done, info.progress.total)
-    return info
-
-
 def _said(verb: str) -> Callable[[wire.JobInfo], None]:
     def say(info: wire.JobInfo) -> None:
         upcoming = f"; next run {shown(info.next_run)}" if info.next_run else ""
@@ -169,7 +164,7 @@ def _show_board(board: wire.Jobs) -> None:
         ("light", "name", "type", "schedule", "next run", "last run"),
         [
             (
-                layout.light(info.status),
+                f"● {info.status}",
                 info.name,
                 info.type,
                 info.schedule,
@@ -178,6 +173,7 @@ def _show_board(board: wire.Jobs) -> None:
             )
             for info in board.jobs
         ],
+        colours=[layout.COLOURS.get(info.status) for info in board.jobs],
     )
 
 
@@ -227,7 +223,7 @@ def show_run(info: wire.RunInfo) -> None:
     for text in dict.fromkeys(filter(None, (info.summary, info.error))):
         layout.block(text)
     for call in info.calls:
-        if not call.target.startswith("@"):
+        if not call.target.startswith("@") or call.state == "scheduled":
             error = f": {call.error}" if call.error else ""
             layout.block(f"{call.target}, message {call.id}, {call.state}{error}")
         if call.output:

@@ -1,15 +1,13 @@
-"""Tables and labelled values. rich is imported only when one is drawn."""
+"""Tables and labelled values."""
 
+import os
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
 from tidewheel.daemon.cli.text import plain, shown
-
-if TYPE_CHECKING:
-    from rich.text import Text
 
 COLOURS = {
     "green": "green",
@@ -23,35 +21,35 @@ COLOURS = {
 }
 
 
-def light(word: str) -> "Text":
-    from rich.text import Text
+def table(
+    headings: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    empty: str = "",
+    colours: Iterable[str | None] = (),
+) -> None:
+    """Aligned columns, a line a row, so that grep and awk can read it.
 
-    return Text(f"● {word}", COLOURS.get(word, ""))
+    On a terminal the last column is cut to fit, and the first has the rows' `colours`.
+    """
+    from rich.cells import cell_len, set_cell_size
 
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
-    """Aligned columns, a line a row, so that grep and awk can read it. Only the last is cut."""
-    from rich.cells import cell_len
-    from rich.console import Console
-    from rich.text import Text
-
-    cells = [[c if isinstance(c, Text) else Text(shown(c)) for c in row] for row in rows]
+    cells = [list(map(shown, row)) for row in rows]
     if not cells and empty:
         click.echo(empty)
         return
-    cells.insert(0, [Text(heading.upper(), "bold") for heading in headings])
-    widths = [max(cell_len(row[n].plain) for row in cells) for n in range(len(headings))]
-    console = Console()
-    room = max(console.width - sum(widths[:-1]) - 2 * len(widths), 20)
+    cells.insert(0, [heading.upper() for heading in headings])
+    widths = [max(map(cell_len, column)) + 2 for column in zip(*cells, strict=True)][:-1]
+    terminal = sys.stdout.isatty()
+    room = max(shutil.get_terminal_size().columns - sum(widths) - 2, 20)
     for row in cells:
-        if console.is_terminal:
-            row[-1].truncate(room, overflow="ellipsis")
-        for cell, width in zip(row[:-1], widths, strict=False):
-            cell.pad_right(width + 2 - cell_len(cell.plain))
-        if console.is_terminal:
-            console.print(Text("").join(row), soft_wrap=True)
-        else:
-            sys.stdout.write("".join(cell.plain for cell in row) + "\n")
+        row[:-1] = map(set_cell_size, row[:-1], widths)
+        if terminal and cell_len(row[-1]) > room:
+            row[-1] = set_cell_size(row[-1], room - 1) + "…"
+    if terminal and not os.environ.get("NO_COLOR"):
+        cells[0] = [click.style("".join(cells[0]), bold=True)]
+        for row, colour in zip(cells[1:], colours, strict=False):
+            row[0] = click.style(row[0], colour)
+    click.echo("\n".join(map("".join, cells)))
 
 
 def fields(values: Mapping[str, object]) -> None:

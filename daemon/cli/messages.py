@@ -1,7 +1,7 @@
 """`tidewheel message`."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, get_args
 
@@ -9,12 +9,19 @@ import click
 
 from tidewheel import wire
 from tidewheel.daemon.cli import layout
-from tidewheel.daemon.cli.options import ask, emit, json_argument, pairs, remember, tell, together
+from tidewheel.daemon.cli.options import (
+    Decorator,
+    ask,
+    json_argument,
+    pairs,
+    remember,
+    tell,
+    together,
+)
 from tidewheel.daemon.cli.text import shown
+from tidewheel.daemon.cli.waiting import await_messages
 from tidewheel.errors import Invalid
 from tidewheel.wording import counted
-
-Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 _one: Decorator = together(
     click.argument("id", type=int, required=False),
@@ -127,16 +134,6 @@ def wait(ids: tuple[int, ...], timeout: str | None, **which: Any) -> None:
     sys.exit(await_messages(wanted, timeout))
 
 
-def await_messages(ids: Sequence[int], timeout: str | None) -> int:
-    """Print how each ended, and return the exit status."""
-    ended: list[wire.MessageInfo] = []
-    for start in range(0, len(ids), wire.MAX_MESSAGES):
-        some = list(ids[start : start + wire.MAX_MESSAGES])
-        ended += ask("message.wait", wire.Messages, ids=some, timeout=timeout).messages
-    emit(wire.Messages(ended), lambda: _show_outcomes(ended))
-    return int(any(info.state != "done" for info in ended))
-
-
 def conditions(written: Sequence[str]) -> list[dict[str, str]]:
     found = []
     for text in written:
@@ -174,13 +171,6 @@ def _show_changed(past: str, result: wire.Changed) -> None:
 def _show_state(info: wire.MessageInfo) -> None:
     state = {"scheduled": f"due {shown(info.due)}", "running": "being interrupted"}
     click.echo(f"Message {info.id} is {state.get(info.state, info.state)}")
-
-
-def _show_outcomes(ended: list[wire.MessageInfo]) -> None:
-    for info in ended:
-        detail = info.result if info.state == "done" else info.error
-        said = "" if detail is None else f": {shown(detail)}"
-        click.echo(f"Message {info.id} is {info.state}{said}")
 
 
 def _show_page(page: wire.MessagePage) -> None:

@@ -15,6 +15,7 @@ from tidewheel.rpc import Request, decode
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def _keep(context: click.Context, option: click.Parameter, value: object) -> None:

@@ -29,8 +29,9 @@ class _Batch(msgspec.Struct):
 
 
 def send_file(file: BinaryIO, options: dict[str, Any], quiet: bool) -> Sequence[int]:
-    defaults = {name: value for name, value in options.items() if value not in (None, False)}
-    defaults |= {"priority": 0} if options["priority"] == 0 else {}
+    defaults = {
+        k: value for k, value in options.items() if value is not None and value is not False
+    }
     ids = array("q")
     # What was checked is what is sent, even if the file is a pipe or is still being written.
     with tempfile.TemporaryFile() as checked:

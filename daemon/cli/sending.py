@@ -44,9 +44,9 @@ def send(
     elif wait:
         ids = [ask("message.send", wire.Sent, payload=json_argument(payload), **options).id]
     else:
-        tell("message.send", wire.Sent, _show, payload=json_argument(payload), **options)
+        ids = [tell("message.send", wire.Sent, _show, payload=json_argument(payload), **options).id]
     if wait:
-        from tidewheel.daemon.cli.messages import await_messages
+        from tidewheel.daemon.cli.waiting import await_messages
 
         sys.exit(await_messages(ids, None))
 

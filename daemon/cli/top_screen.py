@@ -8,7 +8,7 @@ from datetime import datetime
 from rich.console import Group
 from rich.text import Text
 
-from tidewheel.daemon.cli.layout import light
+from tidewheel.daemon.cli.layout import COLOURS
 from tidewheel.daemon.cli.targets import state_of
 from tidewheel.daemon.cli.text import plain
 from tidewheel.daemon.cli.top_figures import bar, count, graph, span
@@ -133,7 +133,7 @@ class Screen:
         rows: list[list[Cell]] = [
             [
                 job.name,
-                light(job.status),
+                Text(f"● {job.status}", COLOURS[job.status]),
                 job.schedule,
                 Text("running", "cyan") if job.running else self._when(job.last_run),
                 self._when(job.next_run) if job.enabled else "disabled",

@@ -28,14 +28,13 @@ async def resume(daemon: "Daemon", params: Named, peer: Peer) -> TargetInfo:
 
 
 async def _set_paused(daemon: "Daemon", name: str, paused: bool, who: str) -> TargetInfo:
-    before = await _describe(daemon)
-    if name not in before:
-        raise NotFound(unknown("target", name, before))
+    if name not in daemon.config.targets and name not in (known := await _describe(daemon)):
+        raise NotFound(unknown("target", name, known))
     await daemon.store.write(claims.set_paused, name, paused, who)
-    return (await _describe(daemon)).get(name, before[name])
+    return (await _describe(daemon, name))[name]
 
 
-async def _describe(daemon: "Daemon") -> dict[str, TargetInfo]:
+async def _describe(daemon: "Daemon", only: str | None = None) -> dict[str, TargetInfo]:
     """The config's targets, and any other that has unfinished messages or is paused."""
     backlogs = await daemon.store.read(views.backlogs)
     problems = daemon.queue.problems()
@@ -49,7 +48,9 @@ async def _describe(daemon: "Daemon") -> dict[str, TargetInfo]:
         if backlog.paused or any(backlog.messages[s] for s in ("scheduled", "running", "failed"))
     ]
     found = {}
-    for name in sorted({*daemon.config.targets, *daemon.config.inline, *others}):
+    for name in (
+        [only] if only else sorted({*daemon.config.targets, *daemon.config.inline, *others})
+    ):
         lane = daemon.queue.lanes.get(name)
         target = lane.runner.target if lane and lane.runner else None
         backlog = backlogs.get(name) or views.Backlog(views.no_messages())

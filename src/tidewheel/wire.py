@@ -110,7 +110,7 @@ class Status(Struct, frozen=True):
 
 
 class CallInfo(Struct, frozen=True):
-    """One message of a run, as it ended."""
+    """One message of a run, as it ended, or as its last attempt did."""
 
     id: int
     target: str

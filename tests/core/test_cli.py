@@ -5,6 +5,8 @@ import json
 
 import pytest
 
+from tests.rig import TIDEWHEEL
+
 CONFIG = """
 [targets.act]
 python = "handlers:act"
@@ -130,3 +132,15 @@ async def test_a_file_that_is_cut_off_says_which_lines_are_in_doubt(rig, daemon)
     assert done.status == 1
     assert "before line 2001 were sent; lines 2001 to 4000 may or may not have been" in done.err
     assert len(await listed(rig)) == 4000
+
+
+@pytest.mark.parametrize("command", [["send", "act"], ["job", "run", "sync"]])
+async def test_waiting_on_a_paused_target_says_so(rig, daemon, command):
+    await rig.client.add_job("sync", targets=["act"])
+    await rig.client.pause("act")
+    waiting = await asyncio.create_subprocess_exec(
+        *TIDEWHEEL, *command, "--wait", f"--socket={rig.socket}", stderr=asyncio.subprocess.PIPE
+    )
+    assert b"paused, until `tidewheel target resume act`" in await waiting.stderr.readline()
+    await rig.client.resume("act")
+    assert await waiting.wait() == 0

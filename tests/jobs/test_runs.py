@@ -199,3 +199,13 @@ async def test_reloads_and_kills_neither_miss_nor_double_a_slot(rig):
         assert round((info.slot - runs[0].slot).total_seconds() * 1000) == covered * 50
         covered += info.skipped or 1
     assert covered >= 9
+
+
+async def test_an_open_run_shows_the_error_of_a_call_that_will_be_retried(rig):
+    job = '[jobs.sync]\ncommand = "echo no space >&2; exit 3"\nattempts = 2\nbackoff = "1h"'
+    served = await rig.serve(job)
+    await rig.client.run_job("sync")
+    await served.event("message.retrying")
+    assert (
+        "message 1, scheduled: exit status 3: no space" in (await rig.cli("job", "log", "sync")).out
+    )

@@ -1,5 +1,6 @@
 """Targets that call a Python function in a worker process."""
 
+import asyncio
 import venv
 from datetime import timedelta
 
@@ -7,6 +8,7 @@ import msgspec
 import pytest
 
 from tests.rig import gone
+from tidewheel import Invalid
 
 APPLICATION = """
 import asyncio, importlib.util, os, sys
@@ -206,3 +208,38 @@ async def test_a_payload_that_python_cannot_decode_fails_alone(rig, handler):
     assert "cannot be decoded" in (await rig.ended(bad)).error
     (await rig.calls.get()).order(result="fine")
     assert (await rig.ended(good)).result == "fine"
+
+
+SLOW_TO_IMPORT = """
+import os, socket
+with socket.socket(socket.AF_UNIX) as line:
+    line.connect("calls.sock")
+    line.sendall(b'{"pid": %d}\\n' % os.getpid())
+    line.recv(1)
+
+async def pid(message):
+    return os.getpid()
+"""
+
+
+async def test_a_reload_hands_a_target_to_the_worker_that_proved_the_new_code(rig):
+    (rig.folder / "slow.py").write_text(SLOW_TO_IMPORT)
+    config = '[targets.slow]\npython = "slow:pid"\n'
+    await rig.serve(config)
+    (old := await rig.calls.get()).order()
+
+    rig.write(config + '[targets.broken]\npython = "missing:handler"')
+    reloading = asyncio.ensure_future(rig.client.reload())
+    (spare := await rig.calls.get()).order()
+    with pytest.raises(Invalid, match="missing"):
+        await reloading
+    await gone(spare.pid)
+
+    rig.write(config)
+    reloading = asyncio.ensure_future(rig.client.reload())
+    new = await rig.calls.get()
+    assert (await rig.result("slow")).result == old.pid
+    new.order()
+    await reloading
+    assert (await rig.result("slow")).result == new.pid
+    await gone(old.pid)

@@ -5,6 +5,7 @@ from collections import Counter
 from tidewheel.actors.archival.backend import Findings, miscount
 from tidewheel.actors.archival.checks import is_link
 from tidewheel.actors.archival.family import BATCH, PERIOD, Member, count_strays, listed
+from tidewheel.actors.archival.postgres.catalog import exists
 from tidewheel.actors.archival.postgres.connection import Connection
 from tidewheel.actors.archival.postgres.schema import Schema
 from tidewheel.actors.archival.postgres.transfer import BY_INDEX
@@ -21,9 +22,7 @@ class Auditor:
         async with self._connection.transaction(isolation="repeatable_read", readonly=True):
             rows = {}
             for member in self._family.members:
-                if await self._schema.has(
-                    self._connection, table := self._schema.archived(member.table)
-                ):
+                if await exists(self._connection, table := self._schema.archived(member.table)):
                     rows[member] = f"{table} AS t"
             return await self._compare(rows, None)
 
@@ -54,7 +53,7 @@ class Auditor:
 
     async def _compare(self, rows: dict[Member, str], child: int | None) -> Findings:
         records = []
-        if await self._schema.has(self._connection, self._schema.records):
+        if await exists(self._connection, self._schema.records):
             records = await self._connection.fetch(
                 f"SELECT batch, table_name, period::text, rows, restored "
                 f"FROM {self._schema.records} "

@@ -22,6 +22,7 @@ from tidewheel.actors.archival.backend import (
 )
 from tidewheel.actors.archival.family import PERIOD
 from tidewheel.actors.archival.postgres.audit import Auditor
+from tidewheel.actors.archival.postgres.catalog import exists
 from tidewheel.actors.archival.postgres.connection import (
     FAILURES,
     Connection,
@@ -123,7 +124,7 @@ class Postgres:
 
     async def restore(self, key: Sequence[str]) -> Restored:
         async with self._session() as connection:
-            if not await self._schema.has(connection, self._schema.records):
+            if not await exists(connection, self._schema.records):
                 raise restoring.not_archived(self._shape.family, key)
             await self._schema.fit(connection, self._shape.family)
             try:

@@ -70,6 +70,11 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE c.oid = coalesce(to_regclass($1), to_regclass($2), to_regclass($3))"""
 
 
+async def exists(connection: Connection, *tables: str) -> bool:
+    query = "SELECT bool_and(to_regclass(name) IS NOT NULL) FROM unnest($1::text[]) AS name"
+    return bool(await connection.fetchval(query, tables))
+
+
 async def locate(connection: Connection, name: str) -> asyncpg.Record:
     """The table called `name` or `schema.name`, if it is one whose rows can be moved."""
     dotted = ".".join(map(quote, name.split(".", 1)))

@@ -6,7 +6,8 @@ import asyncpg
 
 from tidewheel.actors.archival import restoring
 from tidewheel.actors.archival.family import BATCH, PERIOD, Family, Member, listed, quote
-from tidewheel.actors.archival.postgres.connection import Connection, explain, row_count
+from tidewheel.actors.archival.postgres.catalog import exists
+from tidewheel.actors.archival.postgres.connection import Connection, row_count
 from tidewheel.actors.archival.postgres.schema import Schema
 from tidewheel.actors.archival.postgres.shape import Shape, key_texts, typed_key
 from tidewheel.actors.archival.postgres.transfer import BY_INDEX, lock_tables
@@ -42,14 +43,8 @@ class Return:
                 raise restoring.not_archived(family, self._key)
             parents = f"(SELECT t.* FROM {parents} AND t.{BATCH} = {batch})"
             share = f"batch = {batch} AND period = '{period}'"
-            had = dict(
-                map(
-                    tuple,
-                    await connection.fetch(
-                        f"SELECT table_name, columns FROM {self._schema.records} WHERE {share}"
-                    ),
-                )
-            )
+            records = f"SELECT table_name, columns FROM {self._schema.records} WHERE {share}"
+            had = {row[0]: row[1] for row in await connection.fetch(records)}
             for name in had.keys() - {member.table.name for member in family.members}:
                 raise restoring.left_out(name)
             rows = {}
@@ -70,7 +65,7 @@ class Return:
 
     async def release(self) -> bool:
         await self._check_key()
-        if not await self._schema.has(self._connection, self._schema.holds):
+        if not await exists(self._connection, self._schema.holds):
             return False
         sql = f"DELETE FROM {self._holds()} RETURNING true"
         return bool(await self._connection.fetch(sql, self._texts, self._family.root.table.name))
@@ -116,14 +111,11 @@ class Return:
             ):
                 raise restoring.would_lose(table, name)
         columns = restoring.columns_to_restore(table, had)
-        try:
-            status = await self._connection.execute(
-                f"INSERT INTO {table.sql} ({listed(columns)}) OVERRIDING SYSTEM VALUE "
-                f"SELECT {listed(columns, 't')} FROM {rows}",
-                self._texts,
-            )
-        except asyncpg.IntegrityConstraintViolationError as error:
-            raise restoring.rejected(explain(error)) from None
+        status = await self._connection.execute(
+            f"INSERT INTO {table.sql} ({listed(columns)}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {listed(columns, 't')} FROM {rows}",
+            self._texts,
+        )
         return row_count(status)
 
     async def _remove(self, member: Member, parents: str, inserted: int, share: str) -> None:

@@ -15,7 +15,7 @@ from tidewheel.actors.archival.family import (
     literal,
     quote,
 )
-from tidewheel.actors.archival.postgres.catalog import read_columns
+from tidewheel.actors.archival.postgres.catalog import exists, read_columns
 from tidewheel.actors.archival.postgres.connection import Connection
 from tidewheel.actors.archival.postgres.shape import HOLDS
 from tidewheel.actors.archival.selection import period_name
@@ -51,9 +51,6 @@ class Schema:
     def archived(self, table: Table) -> str:
         return f"{quote(self.name)}.{quote(table.name)}"
 
-    async def has(self, connection: Connection, table: str) -> bool:
-        return bool(await connection.fetchval("SELECT to_regclass($1) IS NOT NULL", table))
-
     async def check(self, connection: Connection, family: Family) -> list[str]:
         """Refuse an archive that cannot take the family. Returns the DDL that it still needs."""
         statements = []
@@ -67,9 +64,7 @@ class Schema:
             # IF NOT EXISTS would demand the right to create even what is there.
             if not await connection.fetchval("SELECT to_regnamespace($1)::oid", quote(self.name)):
                 await connection.execute(f"CREATE SCHEMA {quote(self.name)}")
-            if not await self.has(connection, self.records) or not await self.has(
-                connection, self.holds
-            ):
+            if not await exists(connection, self.records, self.holds):
                 await connection.execute(
                     _BOOKKEEPING.format(records=self.records, holds=self.holds)
                 )

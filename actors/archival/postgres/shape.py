@@ -47,7 +47,7 @@ async def inspect(connection: Connection, job: ArchiveTables, cutoff: int) -> Sh
     # Naming the zone costs a look-up for each row.
     in_utc = f"{instant} AT TIME ZONE 'UTC'" if job.date_timezone else f"({instant})::timestamp"
     holds: dict[Standing, str] = {}
-    if await connection.fetchval("SELECT to_regclass($1) IS NOT NULL", holds_table):
+    if await catalog.exists(connection, holds_table):
         holds["restored"] = _is_held(family, alias, holds_table)
     key = [family.root.table.column(term.column) for term in family.key]
     selection = Selection(

@@ -5,7 +5,16 @@ import sqlite3
 from itertools import groupby, takewhile
 
 from tidewheel.actors.archival import checks
-from tidewheel.actors.archival.family import Column, Family, Index, Reference, Table, Term, quote
+from tidewheel.actors.archival.family import (
+    Column,
+    Family,
+    Index,
+    Reference,
+    Table,
+    Term,
+    quote,
+    rowid_name,
+)
 from tidewheel.actors.archival.selection import where_probes
 from tidewheel.actors.archival.settings import ArchiveTables
 from tidewheel.actors.archival.sqlite.connection import Connection
@@ -64,10 +73,8 @@ def _read_table(source: Connection, wanted: str) -> Table:
     reuses_ids = bool(rowid) and "AUTOINCREMENT" not in _keywords(definition)
     if rowid:
         indexes.append(Index((Term(rowid, "BINARY"),), unique=True, primary=True))
-    elif not without_rowid:
-        taken = {column.lower() for column, *_ in described}
-        if not (rowid := next((n for n in ("rowid", "_rowid_", "oid") if n not in taken), "")):
-            raise Invalid(f"columns of {name!r} hide its rowid; rename rowid, _rowid_ or oid")
+    elif not without_rowid and not (rowid := rowid_name(column for column, *_ in described)):
+        raise Invalid(f"columns of {name!r} hide its rowid; rename rowid, _rowid_ or oid")
 
     def nullable(column: str) -> bool:
         # Few schemas declare a key NOT NULL, and its index tells at once whether it ever is.

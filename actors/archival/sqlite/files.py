@@ -7,8 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from tidewheel.actors.archival.family import BATCH, PERIOD, ROWID, Member, Table, quote
+from tidewheel.actors.archival.family import BATCH, PERIOD, ROWID, Member, Table, quote, rowid_name
 from tidewheel.actors.archival.sqlite.connection import Connection
+from tidewheel.actors.disk import sync
 from tidewheel.errors import Conflict
 
 RECORDS = "archive.tidewheel_batches"
@@ -64,11 +65,7 @@ def create(path: Path, source: Path) -> None:
     with suppress(FileExistsError, PermissionError):
         os.mknod(path, source.stat().st_mode & 0o666 | 0o600)
     for created in (path, *missing):
-        descriptor = os.open(created.parent, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync(created.parent)
 
 
 def archived(table: Table) -> str:
@@ -112,8 +109,7 @@ def fit(file: Connection, member: Member) -> None:
 
 
 def rowid_of(file: Connection, table_name: str) -> str:
-    taken = _column_types(file, table_name)
-    return next(name for name in ("rowid", "_rowid_", "oid") if name not in taken)
+    return rowid_name(_column_types(file, table_name))
 
 
 def rows_of(file: Connection, record: Record) -> str:

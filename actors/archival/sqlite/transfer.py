@@ -154,8 +154,7 @@ class Transfer:
         if files.hidden_rowid(table):
             tests = [f"t.{table.rowid} = a.{ROWID}"]
         else:
-            primary = next(index for index in table.indexes if index.primary)
-            tests = [term.equals("t", f"a.{quote(term.column)}") for term in primary.terms]
+            tests = [term.equals("t", f"a.{quote(term.column)}") for term in table.primary]
         for column in table.columns:
             if column.name != table.rowid:
                 tests.append(_same("t", "a", column.name))
@@ -188,8 +187,7 @@ class Transfer:
 def _identity(table: Table, alias: str = "") -> str:
     if table.rowid:
         return listed([table.rowid], alias)
-    primary = next(index for index in table.indexes if index.primary)
-    return ", ".join(term.sql(alias) for term in primary.terms)
+    return ", ".join(term.sql(alias) for term in table.primary)
 
 
 def _same(left: str, right: str, column: str) -> str:

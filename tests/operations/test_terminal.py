@@ -1,4 +1,4 @@
-"""Long commands draw a progress bar on a terminal."""
+"""What commands draw on a terminal: progress bars and tables."""
 
 import asyncio
 import os
@@ -11,16 +11,16 @@ from tests.archival.databases import Sqlite
 from tests.rig import TIDEWHEEL
 
 
-async def on_a_terminal(rig, *args):
-    """What the command wrote to standard error, without its escape codes."""
+async def on_a_terminal(rig, *args, columns=200):
+    """What the command drew, without its escape codes."""
     screen, terminal = pty.openpty()
     process = await asyncio.create_subprocess_exec(
         *TIDEWHEEL,
         *args,
         f"--socket={rig.socket}",
-        stdout=asyncio.subprocess.DEVNULL,
+        stdout=terminal,
         stderr=terminal,
-        env=os.environ | {"TERM": "xterm", "COLUMNS": "200"},
+        env=os.environ | {"TERM": "xterm", "COLUMNS": str(columns)},
     )
     os.close(terminal)
     drawn = b""
@@ -48,3 +48,16 @@ async def test_an_import_shows_its_reading_and_its_storing(rig):
     drawn = await on_a_terminal(rig, "recipients", "import", file, "--list=all")
     assert re.search(r"Reading .* 100%", drawn), drawn
     assert re.search(r"Importing .* 100% 2 done", drawn), drawn
+
+
+async def test_a_table_aligns_wide_characters_and_cuts_its_last_column(rig):
+    await rig.serve("")
+    for email, name in ("a@example.com", "東京支社"), ("b@example.com", "Oslo"):
+        await rig.client.add_recipient(
+            "all", email, timezone="UTC", name=name, fields={"x": "y" * 99}
+        )
+    drawn = await on_a_terminal(rig, "recipients", "list", "--list=all", columns=80)
+    _, wide, narrow = drawn.splitlines()
+    assert narrow.index("UTC") == wide.index("UTC") + len("東京支社")
+    assert narrow.endswith("y…")
+    assert len(narrow) <= 80
