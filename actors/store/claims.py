@@ -60,7 +60,7 @@ def claim_due(tx: Transaction, target: str, room: Room) -> list[Call]:
     if calls:
         tx.db.execute(
             "UPDATE OR FAIL messages SET state = 'running', started = max(due, ?),"
-            " claims = claims + 1, attempts = attempts + 1,"
+            " claims = claims + 1, attempts = attempts + 1, slack = zeroblob(5),"
             " expires = iif(run IS NULL, expires, NULL)"  # max_lateness bounds only the first start
             " WHERE id IN (SELECT value FROM json_each(?))",
             (tx.now, ids_of(calls)),

@@ -24,7 +24,7 @@ def end(tx: Transaction, was: State, ending: Ending) -> None:
     """The same transaction advances their runs and enqueues any notice of failure."""
     calls = ending.calls
     tx.db.execute(
-        "UPDATE OR FAIL messages SET state = ?1, ended = ?2, result = ?3,"
+        "UPDATE OR FAIL messages SET state = ?1, ended = ?2, slack = NULL, result = ?3,"
         " error = iif(?1 = 'cancelled', coalesce(?4, error), ?4),"
         " output = coalesce(?5, iif(?1 = 'done', NULL, output)),"
         " failure = ?6 WHERE id IN (SELECT value FROM json_each(?7))",

@@ -33,6 +33,9 @@ CREATE TABLE messages (
     run       INTEGER,
     started   INTEGER,
     ended     INTEGER,
+    -- Gives way to `started` and `ended`. A row that keeps its size is changed in place, which
+    -- splits no page and leaves a long payload where it is.
+    slack     BLOB DEFAULT x'0000000000000000000000',
     failure   TEXT,
     error     TEXT,
     headers   TEXT,
