@@ -158,6 +158,10 @@ class Queue(ErrandActor):
         if self._orphaned:
             orphaned, self._orphaned = self._orphaned - self._targets.keys(), set()
             await self._store.write(claims.fail_orphans, list(orphaned))
+        heard = 0
+        while heard < len(self._outcomes):  # While outcomes keep coming, they can share the commit.
+            heard = len(self._outcomes)
+            await asyncio.sleep(0)
         woken, self._woken = self._woken, set()
         rooms = {lane.name: room for lane in woken if (room := self._room(lane)).count}
         if not rooms and not self._outcomes:
