@@ -11,6 +11,7 @@ from bench.harness import (
     megabytes,
     messages,
     p99,
+    rate,
     scratch,
     serving,
     sized,
@@ -40,6 +41,13 @@ async def delivery(backlog: Backlog, usual: int, scale: float) -> float:
         return await daemon.drain(backlog(sized(usual // 4, scale)))
 
 
+async def sending(backlog: Backlog, usual: int, scale: float) -> float:
+    count = sized(usual, scale)
+    async with serving(CONFIG) as daemon:
+        await daemon.client.pause("work")
+        return await rate(count, daemon.fill(backlog(count)))
+
+
 async def removal(kind: str, backlog: Backlog, usual: int, scale: float) -> Noted:
     config, count = f'{CONFIG}[jobs.bench]\ntype = "{kind}-messages"\n', sized(usual, scale)
     with scratch() as folder:
@@ -49,16 +57,17 @@ async def removal(kind: str, backlog: Backlog, usual: int, scale: float) -> Note
         # A new process, so that its peak memory is the job's own.
         async with serving(config, folder) as daemon:
             idle = megabytes(daemon.process.pid)
-            rate, lateness = await watch(daemon, "bench", count)
+            figure, lateness = await watch(daemon, "bench", count)
             peak = megabytes(daemon.process.pid, "VmHWM") - idle
-    return Noted(rate, {"p99 lateness {:.1f} ms": lateness, "{:.0f} MB above idle": peak})
+    return Noted(figure, {"p99 lateness {:.1f} ms": lateness, "{:.0f} MB above idle": peak})
 
 
 def _row(kind: str, suffix: str, workload: str, backlog: Backlog, usual: int) -> Row:
-    ours, peer = partial(removal, kind, backlog, usual), partial(delivery, backlog, usual)
-    return Row(
-        kind + suffix, f"`{kind}-messages`, {workload}", ours, {"delivery": peer}, 2, repeats=1
-    )
+    peers = {side.__name__: partial(side, backlog, usual) for side in (delivery, sending)}
+    if backlog is messages:
+        del peers["sending"]  # It is the slower of the two only with keys.
+    ours = partial(removal, kind, backlog, usual)
+    return Row(kind + suffix, f"`{kind}-messages`, {workload}", ours, peers, 2, repeats=1)
 
 
 ROWS = [

@@ -14,7 +14,7 @@ from tidewheel.actors.targets.settings import DEFAULT_RETENTION, Target
 _ROWS_A_WINDOW = 1500
 _WINDOWS_A_READ = 20
 # What removing a message costs the writer, in plain rows. A key may lie anywhere in its index.
-_WEIGHT = """1 + 3 * (key NOTNULL) + (
+_WEIGHT = """1 + 9 * (key NOTNULL) + (
     ifnull(length(payload), 0) + ifnull(length(previous), 0) + ifnull(length(result), 0)
     + ifnull(length(output), 0) + ifnull(length(audit), 0) + ifnull(length(headers), 0)) / 1024.0"""
 _HEAVIEST_WINDOW = 2000
