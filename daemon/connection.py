@@ -181,14 +181,15 @@ class Connection(asyncio.Protocol):
         if not weight:
             self._waits.discard(future)
         error = Stopping("the daemon is stopping") if future.cancelled() else future.exception()
+        planned, self._flushing = self._flushing, True
         if ident is msgspec.UNSET:
             reply(None)
         elif error:
             reply(refusal(ident, error))
         else:
             reply(jsonrpc.encode(jsonrpc.Result("2.0", ident, future.result())))
-        if not self._flushing:
-            self._soon()
+        if not planned:  # Only other replies are worth waiting for.
+            (self._soon if self._pending else self._flush)()
 
     def _reply(self, line: bytes | None) -> None:
         if line:

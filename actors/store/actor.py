@@ -4,7 +4,6 @@ import asyncio
 import os
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -45,6 +44,7 @@ class Store(Actor[_Request]):
     def __init__(self, path: Path, clock: Clock) -> None:
         super().__init__()
         self.path = path
+        self._name = bytes(path)
         self.clock = clock
         self.identity = ""
         self.fault: str | None = None
@@ -62,12 +62,14 @@ class Store(Actor[_Request]):
 
     def check_file(self) -> None:
         """SQLite would go on writing to a file that has lost its name, and so lose the writes."""
-        with suppress(OSError):
-            if self._inode is None or self._inode == os.stat(self.path).st_ino:
-                return
-        raise StorageError(
-            f"{self.path} has been moved or deleted; put it back before the daemon is restarted"
-        )
+        try:
+            same = self._inode is None or self._inode == os.stat(self._name).st_ino
+        except OSError:
+            same = False
+        if not same:
+            raise StorageError(
+                f"{self.path} has been moved or deleted; put it back before the daemon is restarted"
+            )
 
     def write(
         self, operation: Callable[Concatenate[Transaction, P], R], *args: P.args, **_: P.kwargs
