@@ -7,7 +7,10 @@ from msgspec import Struct
 from tidewheel.wire import Failure, State
 
 # "lost" means that the attempt was cut off through no fault of its own, so it is not charged.
-Verdict = Literal["done", "retry", "refused", "lost"]
+# "crashed" means that its process died: it is charged, but nobody knows how far it got.
+Verdict = Literal["done", "retry", "refused", "lost", "crashed"]
+
+STOPPED = "interrupted: the daemon stopped during the call"
 
 
 class Call(Struct, frozen=True, gc=False):

@@ -23,6 +23,7 @@ from tidewheel.actors.targets.settings import Target
 from tidewheel.actors.timers import Timers, ahead_of
 from tidewheel.errors import StorageError
 from tidewheel.times import SECOND, format_duration
+from tidewheel.wire import BUILT_IN, INLINE
 
 _STUCK_AFTER = 10 * SECOND
 _LAST_WAIT = 10.0
@@ -44,7 +45,7 @@ class Queue(ErrandActor):
         self._claiming = False
         self._stale = True
         self._woken: set[Lane] = set()
-        self._orphaned: set[str] = set()
+        self._orphaned = False
         self._outcomes: list[Outcome] = []
         self._interrupts: list[int] = []
         self._expiry: int | None = None
@@ -59,7 +60,7 @@ class Queue(ErrandActor):
         self._wake_all()
 
     async def configure(self, targets: Mapping[str, Target], site: Site, ready: Runners) -> None:
-        """Runners that are `ready` are taken out of it, so their targets go on without a gap."""
+        """Takes the runners out of `ready`, so that their targets need not wait for an import."""
 
         async def swap() -> None:
             self._targets, self._site = targets, site
@@ -83,11 +84,14 @@ class Queue(ErrandActor):
 
         async def abort() -> None:
             for runner in self._runners():
-                if type(runner.target) is Target or not built_in_only:
+                if runner.name.startswith(BUILT_IN) or not built_in_only:
                     runner.abort_all()
 
         self._claiming = False
         await self._ask(abort)
+
+    def target(self, name: str) -> Target | None:
+        return self._targets.get(name)
 
     def problems(self) -> dict[str, str]:
         """By target, why due work is not starting though there is room for it."""
@@ -134,7 +138,7 @@ class Queue(ErrandActor):
             runner.on_outcome, runner.on_room = partial(self._finished, lane), lane.alarm
             self._retire(lane, lane.replace(runner))
             lane.last_start = self._clock.monotonic()
-            if ":" not in name:  # There may be thousands of inline targets.
+            if not name.startswith(INLINE):  # There may be thousands of those.
                 runner.warm()
         self._distrust()
 
@@ -151,13 +155,13 @@ class Queue(ErrandActor):
     async def _turn(self) -> None:
         if self._stale:
             await self._recover(False)
-            self._stale = False
+            self._stale, self._orphaned = False, True
         if self._expiry is not None and self._expiry <= self._clock.now():
             self._expiry = None
             self._expect_expiry(await self._store.write(claims.expire_overdue))
         if self._orphaned:
-            orphaned, self._orphaned = self._orphaned - self._targets.keys(), set()
-            await self._store.write(claims.fail_orphans, list(orphaned))
+            self._orphaned = False
+            await self._store.write(claims.fail_orphans, list(self._targets))
         heard = 0
         while heard < len(self._outcomes):  # While outcomes keep coming, they can share the commit.
             heard = len(self._outcomes)
@@ -229,7 +233,7 @@ class Queue(ErrandActor):
         for name, due in changes.sooner.items():
             lane = self.lanes.get(name)
             if name not in self._targets:
-                self._orphaned.add(name)
+                self._orphaned = True
                 self.mailbox.wake()
             if lane and (lane.next_due is None or due < lane.next_due):
                 self._expect(lane, due)
@@ -239,6 +243,8 @@ class Queue(ErrandActor):
             self.mailbox.wake()
 
     def _expect(self, lane: Lane, due: int | None) -> None:
+        if lane.next_due is None:  # Time spent idle or paused is not time spent stuck.
+            lane.last_start = self._clock.monotonic()
         lane.next_due = due
         if due is None:
             self._timers.set(lane.alarm, None)

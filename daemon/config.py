@@ -19,6 +19,7 @@ from tidewheel.actors.targets.kinds import kinds_in, read_target
 from tidewheel.actors.targets.settings import MailTarget, Target
 from tidewheel.daemon.settings import DaemonSettings
 from tidewheel.errors import Invalid, unknown
+from tidewheel.wire import INLINE
 
 if TYPE_CHECKING:
     from tidewheel.actors.greetings.letter import Letter
@@ -34,7 +35,7 @@ class Config:
     path: Path
     daemon: DaemonSettings
     targets: dict[str, Target]
-    # The targets that jobs hold themselves, each named "job:" and the job's name.
+    # The targets that jobs hold themselves, each named INLINE and the job's name.
     inline: dict[str, Target]
     jobs: dict[str, Definition]
     mail: MailSettings | None
@@ -80,8 +81,8 @@ def _build(path: Path, document: dict[str, object]) -> Config:
             raise Invalid(f"jobs.{name}: that is a standard job, which takes no settings")
         if table.get("type", "call") == "call" and kinds_in(table):
             jobs[name], own = _with_inline_target(reader, name, table, daemon.timezone)
-            inline[f"job:{name}"] = own
-            check_targets(jobs[name], {*targets, f"job:{name}"})
+            inline[INLINE + name] = own
+            check_targets(jobs[name], {*targets, INLINE + name})
         else:
             jobs[name] = read_job(reader, name, table, "file", daemon.timezone)
             check_targets(jobs[name], targets)
@@ -100,7 +101,8 @@ def _build(path: Path, document: dict[str, object]) -> Config:
 
 def place_of(target: str) -> str:
     """The table of the file that defines a target."""
-    return target.replace("job:", "jobs.") if ":" in target else f"targets.{target}"
+    job = target.removeprefix(INLINE)
+    return f"targets.{target}" if job == target else f"jobs.{job}"
 
 
 def _letter(name: str, job: Greeting, mail: MailSettings | None) -> "Letter":
@@ -123,6 +125,6 @@ def _with_inline_target(
     own = {key: value for key, value in table.items() if key not in job_keys}
     target = read_target(reader, _AS_IN_CRON | own, f"jobs.{name}", beside=job_keys)
     rest = {key: value for key, value in table.items() if key in job_keys}
-    definition = read_job(reader, name, rest | {"targets": [f"job:{name}"]}, "file", zone)
+    definition = read_job(reader, name, rest | {"targets": [INLINE + name]}, "file", zone)
     written = rest | {target.kind: target.describe()}
     return dataclasses.replace(definition, written=written, digest=digest(table)), target

@@ -187,7 +187,7 @@ class Connection(asyncio.Protocol):
         elif error:
             reply(refusal(ident, error))
         else:
-            reply(jsonrpc.encode(jsonrpc.Result("2.0", ident, future.result())))
+            reply(jsonrpc.answer(ident, future.result()))
         if not planned:  # Only other replies are worth waiting for.
             (self._soon if self._pending else self._flush)()
 

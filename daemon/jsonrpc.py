@@ -89,10 +89,18 @@ def read_other(line: bytes, error: Exception, reply: Reply, nested: bool) -> Bat
     return None
 
 
+def answer(ident: Id, result: object) -> bytes:
+    try:
+        return encode(Result("2.0", ident, result))
+    except (ValueError, RecursionError) as error:
+        return refusal(ident, error)
+
+
 def refusal(ident: Id, error: BaseException, code: int | None = None) -> bytes:
     if not isinstance(error, TidewheelError):
         log.error("control.crashed", exc_info=error)
     kind = getattr(error, "kind", "internal")
     code = code or getattr(error, "code", _INVALID_PARAMS if kind == "invalid" else _REFUSED)
-    fault = {"code": code, "message": describe(error), "data": {"kind": kind}}
+    text = describe(error).encode(errors="backslashreplace").decode()  # A path may not be UTF-8.
+    fault = {"code": code, "message": text, "data": {"kind": kind}}
     return encode({"jsonrpc": "2.0", "id": ident, "error": fault})

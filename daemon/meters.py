@@ -77,7 +77,8 @@ class Meters:
         for ending in changes.endings:
             meter = self.targets[ending.calls[0].target]
             meter.outcomes[ending.state] += len(ending.calls)
-            if ending.state == "done" or ending.failure in ("exhausted", "refused"):
+            called = ending.calls[0].started is not None  # One may be refused before any call.
+            if called and (ending.state == "done" or ending.failure in ("exhausted", "refused")):
                 meter.duration.add(list(map(now.__sub__, map(_started, ending.calls))))
                 meter.second(number).ended += len(ending.calls)
         for event in changes.events:

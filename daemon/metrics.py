@@ -48,7 +48,7 @@ async def exposition(daemon: "Daemon") -> str:
     # While storage is failing, what is known without it matters all the more.
     with suppress(StorageError):
         backlogs = await daemon.store.read(views.backlogs)
-        idle = dict.fromkeys(daemon.config.targets, views.Backlog(views.no_messages()))
+        idle = dict.fromkeys(daemon.config.targets, views.Backlog())
         families += _of_backlogs(idle | backlogs, daemon.clock.now())
         definitions = list(daemon.scheduler.jobs.values())
         families += await daemon.store.read(

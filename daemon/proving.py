@@ -25,7 +25,8 @@ async def proved(config: Config, site: Site, keep: Collection[str] = ()) -> Asyn
 
     Those that the caller does not take out are closed.
     """
-    distinct = {repr(t): (name, t) for name, t in (config.inline | config.targets).items()}
+    targets = (config.inline | config.targets).items()
+    distinct = {name if name in keep else repr(target): (name, target) for name, target in targets}
     limiter = anyio.CapacityLimiter(_AT_ONCE)
     runners: Runners = {}
     problems: list[str] = []
@@ -35,7 +36,7 @@ async def proved(config: Config, site: Site, keep: Collection[str] = ()) -> Asyn
             runner = runners[name] = make_runner(name, target, site)
             try:
                 await runner.prove()
-            except Invalid as error:
+            except (Invalid, OSError) as error:
                 problems.append(f"{config.path}: {place_of(name)}: {error}")
             if name not in keep:
                 await runners.pop(name).close()

@@ -71,5 +71,5 @@ async def _serve(config: Config) -> None:
 
 
 async def _reload(daemon: Daemon) -> None:
-    with suppress(TidewheelError):  # It has been logged, and the old config stays.
+    with suppress(Exception):  # It has been logged, and the old config stays.
         await daemon.reload("SIGHUP")

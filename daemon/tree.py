@@ -1,8 +1,10 @@
 """The whole daemon: its actors, in the order that they start."""
 
+import asyncio
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -33,7 +35,7 @@ from tidewheel.daemon.proving import proved
 from tidewheel.daemon.settings import NEED_A_RESTART
 from tidewheel.daemon.telemetry import Telemetry
 from tidewheel.daemon.waiting import Waiters
-from tidewheel.errors import Invalid, NotFound, Stopping, unknown
+from tidewheel.errors import Invalid, NotFound, Stopping, describe, unknown
 from tidewheel.times import SECOND
 from tidewheel.wire import Progress
 
@@ -52,6 +54,7 @@ class Daemon:
         self.run_waiters = Waiters()
         self.progress: dict[int, Progress] = {}
         self.post_office = PostOffice(config.mail) if config.mail else None
+        self.rehearsing = asyncio.Lock()  # Each rehearsal clears away the last.
         self._reloading = anyio.Lock()
 
         state, author = config.daemon.state_dir, user_name(config.path.stat().st_uid)
@@ -82,18 +85,17 @@ class Daemon:
     async def reload(self, who: str) -> None:
         """Apply the config file as it now is, or raise and keep the old one."""
         async with self._reloading:
-            if self.stopping:
-                raise Stopping("the daemon is stopping")
+            self._check_running()
             systemd.notify("RELOADING=1", f"MONOTONIC_USEC={self.clock.monotonic()}")
             try:
-                config = await self._read_again()
-                await self._retarget(config, _roster(config, who))
-                await self.scheduler.configure(_roster(config, who))
-            except Invalid as error:
-                log.error("config.refused", by=who, error=str(error))
+                await self._apply(await self._read_again(), who)
+            except Exception as error:
+                log.error("config.refused", by=who, error=describe(error))
                 raise
             finally:
-                systemd.notify("READY=1")
+                if not self.stopping:
+                    systemd.notify("READY=1")
+            config = self.config
             log.info("config.reloaded", by=who, targets=len(config.targets), jobs=len(config.jobs))
 
     async def drain(self) -> None:
@@ -124,20 +126,31 @@ class Daemon:
         for key in NEED_A_RESTART:
             if getattr(config.daemon, key) != getattr(self.config.daemon, key):
                 raise Invalid(f"{config.path}: daemon.{key} changed, which needs a restart")
-        return config
+        # A variable that the file no longer names still holds its secret.
+        return replace(
+            config, secret_variables=config.secret_variables | self.config.secret_variables
+        )
 
-    async def _retarget(self, config: Config, roster: Roster) -> None:
+    async def _apply(self, config: Config, who: str) -> None:
         office = self.post_office
         if config.mail != self.config.mail:
             office = PostOffice(config.mail) if config.mail else None
-        site = self._site(config, office)
-        async with proved(config, site, keep=config.targets) as runners:
+        site, roster = self._site(config, office), _roster(config, who)
+        warm = {
+            name for name, lane in self.queue.lanes.items() if lane.runner and lane.runner.is_warm
+        }
+        async with proved(config, site, keep=warm | config.targets.keys()) as runners:
+            self._check_running()
             self.scheduler.check(roster)
+            await self.queue.configure(_targets(config), site, runners)
             if office is not self.post_office:
                 self.close_post_office()
-                self.post_office = office
-            await self.queue.configure(_targets(config), site, runners)
-            self.config = config
+            self.config, self.post_office = config, office
+            await self.scheduler.configure(roster)
+
+    def _check_running(self) -> None:
+        if self.stopping:
+            raise Stopping("the daemon is stopping")
 
     def _site(self, config: Config, office: PostOffice | None) -> Site:
         return Site(

@@ -12,6 +12,7 @@ import msgspec
 
 from tidewheel.actors.calls import Call, Outcome
 from tidewheel.actors.greetings.letter import Letter
+from tidewheel.actors.greetings.rounds import SERVER_FAILED
 from tidewheel.actors.jobs.definition import Report
 from tidewheel.actors.mail.compose import Mail
 from tidewheel.actors.mail.connection import Connection, MailFault
@@ -110,9 +111,7 @@ class Mailing:
     def _come_back(self, call: Call, left: int) -> Outcome:
         first, longest = (10 * SECOND, 10 * MINUTE) if self._fault else (MINUTE, 30 * MINUTE)
         delay = min(first << min(call.attempt - 1, 10), longest, max(left // 2, min(left, first)))
-        error = (
-            f"the mail server failed: {self._fault}" if self._fault else "some mail was deferred"
-        )
+        error = f"{SERVER_FAILED}: {self._fault}" if self._fault else "some mail was deferred"
         return Outcome([call], "retry", error=error, retry_after=delay)
 
     async def _report(self) -> Report:

@@ -11,8 +11,10 @@ from tidewheel.calendar import occasions
 from tidewheel.calendar.occasions import Anniversary, Occasion, Once
 from tidewheel.recipients.zones import zone_of
 from tidewheel.times import DAY, to_datetime
+from tidewheel.wire import BUILT_IN
 
-TARGET = "@greeting"
+TARGET = f"{BUILT_IN}greeting"
+SERVER_FAILED = "the mail server failed"
 # After a longer outage than this, the days before it are not gone through to record misses.
 _LOOK_BACK = 35
 

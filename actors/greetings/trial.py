@@ -85,9 +85,9 @@ async def rehearse(store: Store, supplies: Supplies, named: str | None, folder: 
     occasion = _soonest(job, named, now)
     turns = _Turns(job, occasion, None, now)
 
-    def write_all(people: list[tuple[str, Recipient]]) -> list[Trouble]:
+    def write_all(people: list[Recipient]) -> list[Trouble]:
         troubles = []
-        for _, person in people:
+        for person in people:
             try:
                 maildir.put(folder, _write(supplies, turns, person, now), synced=False)
             except Invalid as error:
@@ -101,8 +101,10 @@ async def rehearse(store: Store, supplies: Supplies, named: str | None, folder: 
         await anyio.to_thread.run_sync(shutil.rmtree, folder, True)
         await anyio.to_thread.run_sync(maildir.create, folder)
         while page:
-            troubles = await anyio.to_thread.run_sync(write_all, page)
-            written, failed = written + len(page) - len(troubles), failed + len(troubles)
+            # Whoever lacks the occasion's date is never greeted, so nothing would fail.
+            people = [p for _, p in page if not turns.field or turns.field in p.fields]
+            troubles = await anyio.to_thread.run_sync(write_all, people)
+            written, failed = written + len(people) - len(troubles), failed + len(troubles)
             problems = (problems + troubles)[:MOST_NAMED]
             page = await _page(store, job, page[-1][0], _PAGE)
     except OSError as error:

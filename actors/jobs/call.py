@@ -5,9 +5,8 @@ from typing import Annotated, Any
 import msgspec
 
 from tidewheel.actors.jobs.definition import Job, Mode, Plan
-from tidewheel.errors import Invalid
-from tidewheel.payloads import check_finite
-from tidewheel.wire import MAX_PAYLOAD
+from tidewheel.errors import Invalid, TooLarge
+from tidewheel.payloads import check_finite, checked_payload
 
 
 class CallJob(Job, frozen=True, kw_only=True, tag="call"):
@@ -24,8 +23,10 @@ class CallJob(Job, frozen=True, kw_only=True, tag="call"):
         if self.pipe and self.mode != "sequence":
             raise Invalid(f'pipe needs mode = "sequence", not "{self.mode}"')
         check_finite(self.payload)
-        if len(msgspec.json.encode(self.payload)) > MAX_PAYLOAD:
-            raise Invalid("the payload is over the limit of 1 MiB")
+        try:
+            checked_payload(msgspec.json.encode(self.payload))
+        except TooLarge as error:
+            raise Invalid(str(error)) from None
 
     def plan(self, dry_run: bool = False) -> Plan:
         payload = None if self.payload is None else msgspec.json.encode(self.payload).decode()

@@ -15,6 +15,7 @@ from tidewheel.calendar.cron import Cron
 from tidewheel.calendar.schedules import Interval, Schedule, Timetable
 from tidewheel.errors import Invalid
 from tidewheel.times import MILLISECOND, format_duration
+from tidewheel.wire import BUILT_IN
 from tidewheel.wire import Progress as Progress
 
 Mode = Literal["sequence", "parallel", "enqueue"]
@@ -88,7 +89,7 @@ class Job(Settings, frozen=True, kw_only=True, tag_field="type"):
     def plan(self, dry_run: bool = False) -> Plan:
         """Unless a type says otherwise, a run is one message to the built-in target of its name."""
         payload = '{"dry_run":true}' if dry_run else None
-        return Plan([f"@{self.type}"], payload, on_failure=self.on_failure)
+        return Plan([f"{BUILT_IN}{self.type}"], payload, on_failure=self.on_failure)
 
 
 def _check_slots(schedule: Schedule, jitter: int) -> None:

@@ -16,6 +16,7 @@ from tidewheel.actors.reading import Reader, keys_of
 from tidewheel.actors.runtime import ErrandActor, Ready
 from tidewheel.actors.store import jobs, slots
 from tidewheel.actors.store.actor import Store
+from tidewheel.actors.targets.kinds import kinds_in
 from tidewheel.actors.timers import Alarm, Timers, ahead_of
 from tidewheel.errors import Conflict, Invalid, NotFound, StorageError, unknown
 
@@ -165,7 +166,7 @@ class Scheduler(ErrandActor):
 
     def _read(self, name: str, settings: dict[str, Any]) -> Definition:
         given = {key: value for key, value in settings.items() if value is not None}
-        for key in given.keys() & {"command", "url", "python", "mail"}:
+        for key in kinds_in(given):
             raise Invalid(f"a job's {key} can only come from the config file; name targets instead")
         definition = read_job(Reader(), name, given, "socket", self._roster.zone)
         check_targets(definition, self._roster.targets)

@@ -16,10 +16,10 @@ from tidewheel.actors.jobs.types import TYPES
 from tidewheel.actors.queue import Queue
 from tidewheel.actors.store.actor import Store
 from tidewheel.actors.targets.settings import Target
-from tidewheel.wire import Progress
+from tidewheel.wire import BUILT_IN, Progress
 
 TARGETS = {
-    f"@{kind.__struct_config__.tag}": Target(attempts=1, concurrency=4)
+    f"{BUILT_IN}{kind.__struct_config__.tag}": Target(attempts=1, concurrency=4)
     for kind, work in TYPES.items()
     if work
 }
@@ -40,7 +40,7 @@ class Work:
 
 async def perform(call: Call, work: Work) -> Outcome:
     job = work.scheduler.find(work.name).job
-    if call.target != f"@{job.type}":
+    if call.target != f"{BUILT_IN}{job.type}":
         return Outcome([call], "refused", error=f"the job's type has changed to {job.type}")
     function = await load(TYPES[type(job)] or "")
     report: Report = await function(job, work)

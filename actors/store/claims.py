@@ -6,7 +6,7 @@ from itertools import starmap
 
 import msgspec
 
-from tidewheel.actors.calls import Call, Ending, Outcome, cause
+from tidewheel.actors.calls import STOPPED, Call, Ending, Outcome, cause
 from tidewheel.actors.store.endings import end, expire, find_calls
 from tidewheel.actors.store.transaction import Transaction, ids_of, to_json
 from tidewheel.actors.targets.settings import Target
@@ -119,6 +119,8 @@ def _record_failure(tx: Transaction, call: Call, outcome: Outcome) -> None:
         failure = "refused"
     elif used >= target.attempts:
         failure = "exhausted"
+    elif outcome.verdict == "crashed" and not target.rerun:
+        failure = "interrupted"
     if interrupt:
         end(tx, "running", Ending([call], "cancelled", None, outcome.error, outcome.output))
     elif failure:
@@ -160,13 +162,13 @@ def expire_overdue(tx: Transaction) -> int | None:
     return soonest
 
 
-def fail_orphans(tx: Transaction, targets: list[str]) -> None:
+def fail_orphans(tx: Transaction, configured: list[str]) -> None:
     """A run must not wait, and so block its job, for a target that has left the config."""
     awaited = (
         "run IN (SELECT id FROM runs WHERE ended IS NULL) AND awaited AND +state = 'scheduled'"
-        " AND +target IN (SELECT value FROM json_each(?))"
+        " AND +target NOT IN (SELECT value FROM json_each(?))"
     )
-    for call in find_calls(tx, awaited, to_json(targets)):
+    for call in find_calls(tx, awaited, to_json(configured)):
         error = f"the target {call.target!r} has left the config"
         end(tx, "scheduled", Ending([call], "failed", error=error, failure="refused"))
 
@@ -177,8 +179,7 @@ def find_lost(tx: Transaction, live: list[int]) -> list[Call]:
 
 
 def release_lost(tx: Transaction, lost: list[Call]) -> None:
-    error = "interrupted: the daemon stopped during the call"
-    record(tx, [Outcome([call], "lost", error=error) for call in lost])
+    record(tx, [Outcome([call], "lost", error=STOPPED) for call in lost])
 
 
 def waiting_targets(tx: Transaction) -> dict[str, int]:

@@ -11,7 +11,7 @@ from tidewheel.actors.store.endings import end, find_calls
 from tidewheel.actors.store.transaction import Transaction
 from tidewheel.errors import Conflict, TooLate
 from tidewheel.times import to_datetime
-from tidewheel.wire import AuditEntry, Changed, MessageInfo, State
+from tidewheel.wire import BUILT_IN, AuditEntry, Changed, MessageInfo, State
 
 
 class Subject(msgspec.Struct, frozen=True):
@@ -38,7 +38,7 @@ def apply_where_possible(
     changed = too_late = 0
     for ident in ids:
         row = tx.db.execute("SELECT target FROM messages WHERE id = ?", (ident,)).fetchone()
-        if row and (own_too or not row[0].startswith("@")):
+        if row and (own_too or not row[0].startswith(BUILT_IN)):
             try:
                 edit(tx, subject(tx, ident, who))
                 changed += 1
@@ -101,7 +101,7 @@ def reschedule(due: int, tx: Transaction, it: Subject) -> None:
 def rewrite(contents: dict[str, bytes | str | None], tx: Transaction, it: Subject) -> None:
     """Replace the payload, the headers or both."""
     _require(it, "edited", "scheduled", "failed")
-    if it.call.target.startswith("@"):
+    if it.call.target.startswith(BUILT_IN):
         raise Conflict(f"message {it.call.id} is the daemon's own, and cannot be edited")
     before = {}
     for column, value in contents.items():

@@ -4,7 +4,7 @@ import sqlite3
 from datetime import date
 
 from tidewheel.actors.greetings.results import Status, Trouble, ZoneProgress
-from tidewheel.actors.greetings.rounds import Round
+from tidewheel.actors.greetings.rounds import SERVER_FAILED, TARGET, Round
 from tidewheel.actors.store import greeting_records as records
 from tidewheel.times import DAY, to_datetime
 
@@ -27,7 +27,8 @@ def status(db: sqlite3.Connection, name: str, list_name: str, year: int | None, 
     for ident, state, message, occasion, period, zone, day, send_at, ends_at in rows:
         turn = Round(occasion, period, zone, date.fromisoformat(day), send_at, ends_at)
         sheet, counts = records.Sheet(name, list_name, turn), records.tally(db, ident)
-        waiting = 0 if state == "done" else records.count_awaiting(db, sheet, records.fresh(False))
+        over = state == "done" or (state == "held" and ends_at <= now)
+        waiting = 0 if over else records.count_awaiting(db, sheet, records.fresh(False))
         error = None
         if state == "pending":
             (error,) = db.execute("SELECT error FROM messages WHERE id = ?", (message,)).fetchone()
@@ -48,3 +49,12 @@ def status(db: sqlite3.Connection, name: str, list_name: str, year: int | None, 
             )
         )
     return Status(zones, problems)
+
+
+def mail_faults(db: sqlite3.Connection) -> dict[str, str]:
+    """By job, why a zone's mail is waiting for the server."""
+    query = (
+        "SELECT job, error FROM messages INDEXED BY messages_due"
+        " WHERE target = ? AND state = 'scheduled' AND instr(error, ?) = 1"
+    )
+    return dict(db.execute(query, (TARGET, SERVER_FAILED)).fetchall())

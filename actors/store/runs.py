@@ -11,7 +11,7 @@ from tidewheel.actors.store.intake import Draft, insert
 from tidewheel.actors.store.transaction import Transaction
 from tidewheel.errors import NotFound, TooLate
 from tidewheel.times import MINUTE
-from tidewheel.wire import CallInfo, RunStatus
+from tidewheel.wire import BUILT_IN, CallInfo, RunStatus
 
 _MOST_CALLS_KEPT = 100
 _OUTPUT_KEPT = 2000
@@ -192,7 +192,7 @@ def _call(
 def _count(run: Run, call: Call, ending: Ending) -> bool:
     tally, error = run.tally, ending.error or ending.state
     succeeded = ending.state == "done"
-    if succeeded and call.target.startswith("@"):
+    if succeeded and call.target.startswith(BUILT_IN):
         report = msgspec.json.decode(ending.result or b"{}", type=Report)
         run.processed += report.processed
         run.summary, error = run.summary or report.summary or None, report.summary

@@ -6,6 +6,7 @@ import msgspec
 
 from tidewheel.actors.jobs.definition import Definition
 from tidewheel.actors.store import edits, notices, runs
+from tidewheel.actors.store.database import copied_at
 from tidewheel.actors.store.transaction import Transaction
 from tidewheel.calendar.schedules import Schedule
 from tidewheel.errors import Conflict
@@ -23,7 +24,7 @@ def fire(
     tx: Transaction, due: list[Definition], awake_since: int, ahead: int
 ) -> dict[str, int | None]:
     """Deal with these jobs' slots that come within `ahead`. Returns when each fires next."""
-    if tx.db.execute("SELECT copied FROM identity").fetchone()[0]:
+    if copied_at(tx.db) is not None:
         return {}  # A restored backup is held, and resuming it sets every alarm again.
     return {definition.name: _fire(tx, definition, awake_since, ahead) for definition in due}
 

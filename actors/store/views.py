@@ -33,8 +33,12 @@ COLUMNS = (
 )
 
 
+def no_messages() -> dict[str, int]:
+    return dict.fromkeys(get_args(State), 0)
+
+
 class Backlog(msgspec.Struct, frozen=True):
-    messages: dict[str, int]
+    messages: dict[str, int] = msgspec.field(default_factory=no_messages)
     paused: bool = False
     next_due: int | None = None
 
@@ -167,10 +171,6 @@ def _held(db: sqlite3.Connection, wanted: Filter) -> dict[str, int]:
         " WHERE n AND target = ifnull(?, target) AND state = ifnull(?, state) GROUP BY state"
     )
     return dict(db.execute(query, (wanted.target, wanted.state)).fetchall())
-
-
-def no_messages() -> dict[str, int]:
-    return dict.fromkeys(get_args(State), 0)
 
 
 def counts(db: sqlite3.Connection) -> dict[str, dict[str, int]]:

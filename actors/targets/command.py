@@ -26,7 +26,7 @@ class CommandRunner(TaskRunner[CommandTarget]):
             program = script[1]
         if not folder.is_dir():
             raise Invalid(f'cwd = "{folder}": there is no such folder')
-        path = {**self.site.environment, **self.target.env}.get("PATH")
+        path = self.site.environment_of(self.target).get("PATH")
         if not shutil.which(folder / program if "/" in program else program, path=path):
             advice = "; a list holds one argument an item" if " " in program else ""
             raise Invalid(f"command: {program!r} is not found, or is not executable{advice}")
@@ -47,7 +47,7 @@ class CommandRunner(TaskRunner[CommandTarget]):
             except asyncio.CancelledError:
                 child.stop()
                 exit = await child.wait()
-        verdict: Verdict = "lost" if exit.lost else "retry"
+        verdict: Verdict = "lost" if exit.lost else "crashed" if (exit.status or 0) < 0 else "retry"
         # Many programs exit 0 when told to stop, which does not mean that they finished.
         if exit.status == 0 and self._aborted.get(call.id, "interrupt") == "interrupt":
             # The end of what was cut short is text, even if it happens to read as JSON.
@@ -70,7 +70,7 @@ class CommandRunner(TaskRunner[CommandTarget]):
         }
         if call.previous is not None:
             about["PREVIOUS_FILE"] = f"/proc/{os.getpid()}/fd/{_in_memory(call.previous, stack)}"
-        environment = {**self.site.environment, **self.target.env}
+        environment = self.site.environment_of(self.target)
         for name, value in about.items():
             if value is None:
                 environment.pop(f"TIDEWHEEL_{name}", None)

@@ -6,6 +6,7 @@ one that was in a shared worker when that died or hung: only then is it clear wh
 
 import asyncio
 from collections import deque
+from contextlib import suppress
 
 import structlog
 
@@ -47,6 +48,10 @@ class PythonRunner(Runner[PythonTarget]):
         if not self._workers:
             self._boot(1)
 
+    @property
+    def is_warm(self) -> bool:
+        return bool(self._workers)
+
     def room(self, free: int) -> int:
         if self._shared and self._shared.usable:
             return free
@@ -59,22 +64,22 @@ class PythonRunner(Runner[PythonTarget]):
         worker = Worker(self.target, self.site, self._report)
         try:
             self._is_async = await worker.boot()
-        except BaseException as error:
+        except Invalid as error:
+            raise Invalid(self._unloadable(error)) from None
+        except BaseException:
             worker.retire()
-            raise (
-                Invalid(self._unloadable(error)) if isinstance(error, Invalid) else error
-            ) from None
+            raise
         self._workers[worker] = self._loop.create_task(self._employ(worker))
 
     async def close(self) -> None:
         await super().close()
         self._closed.set()
-        if self._thinning:
-            self._thinning.cancel()
         for worker in self._workers:
             worker.retire()
         if self._workers:
             await asyncio.wait(self._workers.values())
+        if self._thinning:
+            self._thinning.cancel()
 
     def _launch(self, calls: list[Call]) -> None:
         if self._shared and self._shared.usable:
@@ -160,7 +165,7 @@ class PythonRunner(Runner[PythonTarget]):
         except Invalid as error:
             await self._rest_after(error)
             self._booting -= 1
-            self._replace(worker)
+            self._forget(worker)
         else:
             self._booting -= 1
             await self._employ(worker)
@@ -174,9 +179,9 @@ class PythonRunner(Runner[PythonTarget]):
             self._free(worker)
         self.on_room()
         self._mourn(worker, await worker.ended())
-        self._replace(worker)
+        self._forget(worker)
 
-    def _replace(self, worker: Worker) -> None:
+    def _forget(self, worker: Worker) -> None:
         del self._workers[worker]
         self._hand_out()
         if self._kept_warm and self.problem:
@@ -192,11 +197,8 @@ class PythonRunner(Runner[PythonTarget]):
         while self._waiting:
             self._finish(Outcome([self._waiting.popleft()], "lost", error=self.problem))
         self._rest = min(self._rest * 2 or 1, _LONGEST_REST)
-        try:
-            async with asyncio.timeout(self._rest):
-                await self._closed.wait()
-        except TimeoutError:
-            pass
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._closed.wait(), self._rest)
 
     def _mourn(self, worker: Worker, exit: Exit) -> None:
         if worker is self._shared:
@@ -204,7 +206,7 @@ class PythonRunner(Runner[PythonTarget]):
         if worker in self._idle:
             self._idle.remove(worker)
         calls, worker.calls = list(worker.calls.values()), {}
-        if calls:
+        if calls or not worker.retired:
             log.warning("worker.died", target=self.name, error=str(exit), messages=len(calls))
         for call in calls:
             blameless = exit.lost or len(calls) > 1
@@ -212,7 +214,9 @@ class PythonRunner(Runner[PythonTarget]):
             if self._is_async:
                 self._suspects.add(call.id)
             self._finish(
-                Outcome([call], "lost" if blameless else "retry", error=f"its worker died: {exit}")
+                Outcome(
+                    [call], "lost" if blameless else "crashed", error=f"its worker died: {exit}"
+                )
             )
 
     def _unloadable(self, error: Invalid) -> str:

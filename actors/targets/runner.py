@@ -10,10 +10,10 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 import structlog
 
-from tidewheel.actors.calls import Call, Outcome
+from tidewheel.actors.calls import STOPPED, Call, Outcome
 from tidewheel.actors.guardian import Guardian
 from tidewheel.actors.mail.post_office import PostOffice
-from tidewheel.actors.targets.settings import Target
+from tidewheel.actors.targets.settings import ProcessTarget, Target
 from tidewheel.errors import TidewheelError, describe
 from tidewheel.times import SECOND, format_duration
 from tidewheel.wire import MAX_PAYLOAD
@@ -39,6 +39,9 @@ class Site:
     post_office: PostOffice | None = None
     prints: int = 2  # the descriptor that takes what handlers print
 
+    def environment_of(self, target: ProcessTarget) -> dict[str, str]:
+        return {**self.environment, **target.env}
+
 
 class Runner(ABC, Generic[T]):
     """Makes the calls of one target, as it was configured at one time."""
@@ -61,12 +64,17 @@ class Runner(ABC, Generic[T]):
     def warm(self) -> None:
         """Get ready for calls to come."""
 
+    @property
+    def is_warm(self) -> bool:
+        """Whether replacing it would make its next call wait."""
+        return False
+
     def room(self, free: int) -> int:
         """How many calls could start now, of `free`. If none, `on_room` follows when some can."""
         return free
 
     async def prove(self) -> None:
-        """Raise `Invalid` if it is plain already that no call could work."""
+        """Raise `Invalid` if it is plain already that no call could work. `close` must follow."""
 
     def start(self, calls: list[Call]) -> None:
         self.running.update({call.id: call for call in calls})
@@ -134,7 +142,7 @@ class Runner(ABC, Generic[T]):
             for call in outcome.calls:
                 self._deadlines.pop(call.id, None)
                 why = self._aborted.pop(call.id, None)
-                if why and outcome.verdict in ("retry", "refused"):
+                if why and outcome.verdict in ("retry", "refused", "crashed"):
                     outcome = self._as_aborted(outcome, why)
         if outcome.result and len(outcome.result) > MAX_PAYLOAD:
             note = "The result was not kept, as it is over the limit of 1 MiB."
@@ -147,7 +155,7 @@ class Runner(ABC, Generic[T]):
         error = {
             "timeout": f"timed out after {format_duration(self.target.timeout or 0)}",
             "interrupt": "interrupted on request",
-            "shutdown": "interrupted: the daemon stopped during the call",
+            "shutdown": STOPPED,
             "step": "put back: the clock was set back as it was about to start",
         }[why]
         verdict: Literal["lost", "retry"] = "lost" if why in ("shutdown", "step") else "retry"

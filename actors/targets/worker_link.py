@@ -30,6 +30,7 @@ class Worker(asyncio.Protocol):
     ) -> None:
         self.calls: dict[int, Call] = {}
         self.idle_since = 0.0
+        self.retired = False
         self._report = report
         self._lines = LineBuffer()
         self._loop = asyncio.get_running_loop()
@@ -42,7 +43,7 @@ class Worker(asyncio.Protocol):
             self.child = site.guardian.spawn(
                 [interpreter, "-u", _SCRIPT, target.python, target.setup or ""],
                 site.folder,
-                {**site.environment, **target.env},
+                site.environment_of(target),
                 stdin=theirs.fileno(),
                 stdout=site.prints,
                 stderr=site.prints,
@@ -86,6 +87,7 @@ class Worker(asyncio.Protocol):
 
     def retire(self) -> None:
         """Let it exit by itself, so that the application's exit hooks run."""
+        self.retired = True
         if self._transport:
             self._transport.close()
         else:
@@ -98,7 +100,8 @@ class Worker(asyncio.Protocol):
             async with asyncio.timeout(0.1):
                 await self._closed.wait()
         except TimeoutError:
-            self.retire()
+            if self._transport:
+                self._transport.close()
         return exit
 
     @property

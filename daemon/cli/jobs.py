@@ -223,7 +223,7 @@ def show_run(info: wire.RunInfo) -> None:
     for text in dict.fromkeys(filter(None, (info.summary, info.error))):
         layout.block(text)
     for call in info.calls:
-        if not call.target.startswith("@") or call.state == "scheduled":
+        if not call.target.startswith(wire.BUILT_IN) or call.state == "scheduled":
             error = f": {call.error}" if call.error else ""
             layout.block(f"{call.target}, message {call.id}, {call.state}{error}")
         if call.output:

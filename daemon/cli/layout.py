@@ -1,13 +1,12 @@
 """Tables and labelled values."""
 
-import os
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 import click
 
-from tidewheel.daemon.cli.text import plain, shown
+from tidewheel.daemon.cli.text import colour_allowed, plain, shown
 
 COLOURS = {
     "green": "green",
@@ -45,7 +44,7 @@ def table(
         row[:-1] = map(set_cell_size, row[:-1], widths)
         if terminal and cell_len(row[-1]) > room:
             row[-1] = set_cell_size(row[-1], room - 1) + "…"
-    if terminal and not os.environ.get("NO_COLOR"):
+    if terminal and colour_allowed():
         cells[0] = [click.style("".join(cells[0]), bold=True)]
         for row, colour in zip(cells[1:], colours, strict=False):
             row[0] = click.style(row[0], colour)

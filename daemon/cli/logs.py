@@ -128,4 +128,4 @@ def _has_log(folder: Path) -> bool:
 
 
 def _show(event: Event) -> None:
-    click.echo(readable_event(event, colour=not os.environ.get("NO_COLOR")))
+    click.echo(readable_event(event))

@@ -44,7 +44,7 @@ def send(
     elif wait:
         ids = [ask("message.send", wire.Sent, payload=json_argument(payload), **options).id]
     else:
-        ids = [tell("message.send", wire.Sent, _show, payload=json_argument(payload), **options).id]
+        tell("message.send", wire.Sent, _show, payload=json_argument(payload), **options)
     if wait:
         from tidewheel.daemon.cli.waiting import await_messages
 

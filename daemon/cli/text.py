@@ -1,5 +1,6 @@
 """Turns values into text for a terminal. Nothing that users wrote can act on it."""
 
+import os
 from datetime import UTC, datetime
 from typing import Any
 
@@ -35,15 +36,21 @@ def shown(value: object) -> str:
     return plain(str(value))
 
 
-def readable_event(event: dict[str, Any], colour: bool) -> str:
+def readable_event(event: dict[str, Any]) -> str:
     fields = dict(event)
     at, level, name = fields.pop("at"), fields.pop("level"), fields.pop("event")
     fields.pop("seq", None)
     trace = fields.pop("exception", None)
-    label = click.style(f"{level:7}", _LEVEL_COLOURS.get(level)) if colour else f"{level:7}"
+    label = f"{level:7}"
+    if colour_allowed():
+        label = click.style(label, _LEVEL_COLOURS.get(level))
     details = " ".join(
         f"{key}={value!r}" if isinstance(value, str) and " " in value else f"{key}={shown(value)}"
         for key, value in fields.items()
     )
     line = f"{at[:23].rstrip('Z')}Z {label} {name:18} {details}".rstrip()
     return f"{line}\n{plain(trace, lines=True)}" if trace else line
+
+
+def colour_allowed() -> bool:
+    return not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

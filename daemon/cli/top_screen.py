@@ -13,7 +13,7 @@ from tidewheel.daemon.cli.targets import state_of
 from tidewheel.daemon.cli.text import plain
 from tidewheel.daemon.cli.top_figures import bar, count, graph, span
 from tidewheel.daemon.reports import Overview, Recent
-from tidewheel.wire import JobInfo, TargetInfo
+from tidewheel.wire import BUILT_IN, INLINE, JobInfo, TargetInfo
 
 Cell = str | Text
 
@@ -94,7 +94,7 @@ class Screen:
         targets = [
             t
             for t in self._view.targets
-            if not t.name.startswith(("job:", "@")) or t.next_due or state_of(t) == "broken"
+            if not t.name.startswith((INLINE, BUILT_IN)) or t.next_due or state_of(t) == "broken"
         ]
         targets.sort(key=lambda t: (state_of(t) == "active", t.name not in self._view.recent))
         graphs = min(max((width - 54) // 3, 3), _HISTORY // 2)

@@ -1,8 +1,9 @@
 """Waiting for messages and runs to end, and saying why if they cannot."""
 
-import sys
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+import math
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, suppress
 
 import click
 
@@ -11,48 +12,75 @@ from tidewheel.daemon.cli.options import ask, emit, given
 from tidewheel.daemon.cli.text import plain, shown
 from tidewheel.daemon.reports import Health
 from tidewheel.errors import NotFound
+from tidewheel.times import SECOND, parse_duration
+
+_PATIENCE = 1.0  # seconds before the first look at why
+_BETWEEN_LOOKS = 8.0
+_BETWEEN_DRAWINGS = 0.25
 
 
 def await_messages(ids: Sequence[int], timeout: str | None) -> int:
     """Print how each ended, and return the exit status."""
-    if ids and not (first := ask("message.show", wire.MessageInfo, id=ids[0])).ended:
-        _say_what_hinders([first.target])
-    ended: list[wire.MessageInfo] = []
+    end = time.monotonic() + (math.inf if timeout is None else parse_duration(timeout) / SECOND)
+    found: dict[int, wire.MessageInfo] = {}
+    hindrances = _Hindrances()
     for start in range(0, len(ids), wire.MAX_MESSAGES):
         some = list(ids[start : start + wire.MAX_MESSAGES])
-        ended += ask("message.wait", wire.Messages, ids=some, timeout=timeout).messages
+        while some:
+            until = min(end, hindrances.next_look)
+            left = max(0, until - time.monotonic())
+            messages = ask("message.wait", wire.Messages, ids=some, timeout=left).messages
+            found |= {info.id: info for info in messages}
+            some = [info.id for info in messages if not info.ended and until < end]
+            if some:
+                hindrances.look({found[ident].target for ident in some})
+    ended = [found[ident] for ident in ids]
     emit(wire.Messages(ended), lambda: _show_outcomes(ended))
     return int(any(info.state != "done" for info in ended))
 
 
 def await_run(info: wire.RunInfo) -> wire.RunInfo:
-    with suppress(NotFound):  # The run outlives a job that is removed.
-        _say_what_hinders(ask("job.show", wire.JobInfo, name=info.job).targets)
-    if given("json") or not sys.stderr.isatty():
-        return ask("job.wait", wire.RunInfo, run=info.id)
-    from tidewheel.daemon.cli.progress import progress_bar
-
-    with progress_bar(f"{info.job}, run {info.id}") as show:
+    hindrances = _Hindrances()
+    with ExitStack() as stack:
+        draw = None
         while not info.ended:
-            if info.progress:
-                show(info.progress.done, info.progress.total)
-            info = ask("job.wait", wire.RunInfo, run=info.id, timeout=0.25)
+            info = ask("job.wait", wire.RunInfo, run=info.id, timeout=_BETWEEN_DRAWINGS)
+            if info.progress and not given("json"):
+                from tidewheel.daemon.cli.progress import progress_bar
+
+                draw = draw or stack.enter_context(progress_bar(f"{info.job}, run {info.id}"))
+                draw(info.progress.done, info.progress.total)
+            elif not info.ended and time.monotonic() > hindrances.next_look:
+                with suppress(NotFound):  # The run outlives a job that is removed.
+                    hindrances.look(ask("job.show", wire.JobInfo, name=info.job).targets)
     return info
 
 
-def _say_what_hinders(targets: Collection[str]) -> None:
-    causes = []
+class _Hindrances:
+    """Says, once each, what keeps targets from working."""
+
+    def __init__(self) -> None:
+        self.next_look = time.monotonic() + _PATIENCE
+        self._pause = _PATIENCE
+        self._said: set[str] = set()
+
+    def look(self, targets: Collection[str]) -> None:
+        self._pause = min(2 * self._pause, _BETWEEN_LOOKS)
+        self.next_look = time.monotonic() + self._pause
+        for cause in _causes(targets):
+            if cause not in self._said:
+                self._said.add(cause)
+                click.echo(f"Waiting: {plain(cause)}", err=True)
+
+
+def _causes(targets: Collection[str]) -> Iterator[str]:
     if ask("status", Health).held:
-        causes.append("the daemon is held, until `tidewheel resume`")
+        yield "the daemon is held, until `tidewheel resume`"
     for target in ask("target.list", wire.Targets).targets:
-        if target.name not in targets:
-            continue
-        if target.paused:
-            causes.append(f"the target is paused, until `tidewheel target resume {target.name}`")
-        if target.problem or not target.configured:
-            causes.append(f"target {target.name}: {target.problem or 'it is not in the config'}")
-    for cause in causes:
-        click.echo(f"Waiting: {plain(cause)}", err=True)
+        if target.name in targets and target.paused:
+            yield f"the target is paused, until `tidewheel target resume {target.name}`"
+        if target.name in targets and (target.problem or not target.configured):
+            yield f"target {target.name}: {target.problem or 'it is not in the config'}"
 
 
 def _show_outcomes(ended: list[wire.MessageInfo]) -> None:

@@ -5,7 +5,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from tidewheel.actors.store import backup, recipients, upkeep, views
+from tidewheel.actors.store import backup, greeting_views, recipients, upkeep, views
 from tidewheel.actors.store.database import WAL_LIMIT
 from tidewheel.daemon.commands.table import Params, command
 from tidewheel.daemon.connection import Peer
@@ -33,12 +33,15 @@ async def reload(daemon: "Daemon", _: Params, peer: Peer) -> Health:
 
 async def status_of(daemon: "Daemon") -> Health:
     store = daemon.store
-    fault, held, lists = store.fault, None, None
+    fault, held, of_greetings = store.fault, None, []
     backlogs: dict[str, views.Backlog] = {}
     try:
         store.check_file()
-        backlogs, lists = await store.read(lambda db: (views.backlogs(db), recipients.lists(db)))
-        held = await store.read(backup.overdue, daemon.clock.now())
+        backlogs, held = await store.read(
+            lambda db: (views.backlogs(db), backup.overdue(db, daemon.clock.now()))
+        )
+        if daemon.config.letters:
+            of_greetings = await _greeting_warnings(daemon)
     except StorageError as error:
         fault = str(error)
     counts = {name: backlog.messages for name, backlog in backlogs.items()}
@@ -53,7 +56,7 @@ async def status_of(daemon: "Daemon") -> Health:
     unconfigured = {
         name: n["scheduled"]
         for name, n in counts.items()
-        if n["scheduled"] and not ((lane := daemon.queue.lanes.get(name)) and lane.runner)
+        if n["scheduled"] and daemon.queue.target(name) is None
     }
     warnings = [
         f"the target {name!r} is not in the config, and has {counted(count, 'message')} waiting"
@@ -64,7 +67,7 @@ async def status_of(daemon: "Daemon") -> Health:
         for name, backlog in backlogs.items()
         if backlog.paused and backlog.next_due and backlog.next_due <= daemon.clock.now()
     ]
-    warnings += _missing_lists(daemon, lists) if lists is not None else []
+    warnings += of_greetings
     wal = upkeep.wal_bytes(store.path)
     if wal > 2 * WAL_LIMIT:
         warnings.append(
@@ -87,9 +90,12 @@ async def status_of(daemon: "Daemon") -> Health:
     )
 
 
-def _missing_lists(daemon: "Daemon", lists: list[str]) -> list[str]:
+async def _greeting_warnings(daemon: "Daemon") -> list[str]:
     jobs = {name: daemon.supplies(name).job for name in daemon.config.letters}
-    return [
+    lists, faults = await daemon.store.read(
+        lambda db: (recipients.lists(db), greeting_views.mail_faults(db))
+    )
+    return [f"the greeting {name!r} is waiting: {fault}" for name, fault in faults.items()] + [
         f"the greeting {name!r} has nobody to greet: {unknown('list', job.list, lists)}"
         for name, job in jobs.items()
         if job.list not in lists

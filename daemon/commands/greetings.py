@@ -50,7 +50,8 @@ async def preview(daemon: "Daemon", params: Preview, _: Peer) -> results.Preview
 async def rehearse(daemon: "Daemon", params: Rehearse, _: Peer) -> results.Rehearsal:
     supplies = daemon.supplies(params.name)
     maildir = daemon.config.daemon.state_dir / "rehearsal" / params.name
-    return await trial.rehearse(daemon.store, supplies, params.occasion, maildir)
+    async with daemon.rehearsing:
+        return await trial.rehearse(daemon.store, supplies, params.occasion, maildir)
 
 
 @command("greeting.status")

@@ -9,10 +9,11 @@ import msgspec
 from tidewheel.actors.rules import Filter
 from tidewheel.actors.store import archive_views, edits, views
 from tidewheel.actors.store.archive_files import on_archive
-from tidewheel.daemon.commands.sending import checked_headers, checked_payload, due_time
+from tidewheel.daemon.commands.sending import checked_headers, due_time
 from tidewheel.daemon.commands.table import Id, Params, Span, command
 from tidewheel.daemon.connection import Peer
 from tidewheel.errors import Conflict, Invalid, NotFound, TooLarge, TooLate, unknown
+from tidewheel.payloads import checked_payload
 from tidewheel.times import parse_duration
 from tidewheel.wire import MAX_MESSAGES, Changed, MessageInfo, MessagePage, Messages, State
 

@@ -10,14 +10,13 @@ from tidewheel.actors.store.intake import Draft
 from tidewheel.daemon.commands.table import Params, Span, command
 from tidewheel.daemon.connection import Peer
 from tidewheel.errors import Invalid, NotFound, TidewheelError, TooLarge, unknown
-from tidewheel.payloads import check_depth
+from tidewheel.payloads import checked_payload
 from tidewheel.times import parse_duration, parse_instant
-from tidewheel.wire import MAX_HEADERS, MAX_MESSAGES, MAX_PAYLOAD, Sent, SentMany
+from tidewheel.wire import MAX_HEADERS, MAX_MESSAGES, Sent, SentMany
 
 if TYPE_CHECKING:
     from tidewheel.daemon.tree import Daemon
 
-_SURELY_SHALLOW = 1000  # bytes
 
 Key = Annotated[str, msgspec.Meta(min_length=1, max_length=512)]
 
@@ -88,15 +87,6 @@ def due_time(delay: Span | None, at: str | None, now: int) -> int:
     if delay is not None:
         raise Invalid("give either a delay or an instant, not both")
     return now if at == "now" else parse_instant(at)
-
-
-def checked_payload(payload: msgspec.Raw) -> bytes | None:
-    if len(payload) > MAX_PAYLOAD:
-        raise TooLarge(f"the payload is {len(payload):,} bytes, over the limit of 1 MiB")
-    content = bytes(payload)
-    if len(content) > _SURELY_SHALLOW:
-        check_depth(content)
-    return None if content == b"null" else content
 
 
 def checked_headers(headers: dict[str, str]) -> str | None:

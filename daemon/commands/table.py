@@ -13,6 +13,7 @@ from tidewheel.actors.reading import explain
 from tidewheel.daemon.connection import Cost, Peer
 from tidewheel.daemon.jsonrpc import UnknownMethod
 from tidewheel.errors import Invalid, unknown
+from tidewheel.payloads import check_depth
 
 if TYPE_CHECKING:
     from tidewheel.daemon.tree import Daemon
@@ -63,6 +64,8 @@ def dispatch(
     found = COMMANDS.get(method)
     if found is None:
         raise UnknownMethod(unknown("method", method, COMMANDS))
+    if found.decoder.type == dict[str, Any]:  # Other methods leave what is nested undecoded.
+        check_depth(bytes(params), "the request")
     try:
         given = found.decoder.decode(
             b"{}" if len(params) <= 4 and bytes(params) in _NONE else params

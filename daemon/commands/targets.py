@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tidewheel.actors.store import claims, views
+from tidewheel.actors.store.views import Backlog
 from tidewheel.daemon.commands.table import Named, Params, command
 from tidewheel.daemon.connection import Peer
 from tidewheel.errors import NotFound, unknown
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
 
 @command("target.list")
 async def listing(daemon: "Daemon", _: Params, __: Peer) -> Targets:
-    return Targets(list((await _describe(daemon)).values()))
+    backlogs = await daemon.store.read(views.backlogs)
+    return Targets(_describe(daemon, sorted(_known(daemon, backlogs)), backlogs))
 
 
 @command("target.pause")
@@ -28,36 +30,34 @@ async def resume(daemon: "Daemon", params: Named, peer: Peer) -> TargetInfo:
 
 
 async def _set_paused(daemon: "Daemon", name: str, paused: bool, who: str) -> TargetInfo:
-    if name not in daemon.config.targets and name not in (known := await _describe(daemon)):
+    if name not in (known := _known(daemon, await daemon.store.read(views.backlogs))):
         raise NotFound(unknown("target", name, known))
     await daemon.store.write(claims.set_paused, name, paused, who)
-    return (await _describe(daemon, name))[name]
+    return _describe(daemon, [name], await daemon.store.read(views.backlogs))[0]
 
 
-async def _describe(daemon: "Daemon", only: str | None = None) -> dict[str, TargetInfo]:
+def _known(daemon: "Daemon", backlogs: dict[str, Backlog]) -> set[str]:
     """The config's targets, and any other that has unfinished messages or is paused."""
-    backlogs = await daemon.store.read(views.backlogs)
-    problems = daemon.queue.problems()
-    callers: dict[str, list[str]] = {}
-    for name, definition in sorted(daemon.scheduler.jobs.items()):
-        for called in set(definition.job.plan().targets):
-            callers.setdefault(called, []).append(name)
-    others = [
+    return {*daemon.config.targets, *daemon.config.inline} | {
         name
         for name, backlog in backlogs.items()
         if backlog.paused or any(backlog.messages[s] for s in ("scheduled", "running", "failed"))
-    ]
-    found = {}
-    for name in (
-        [only] if only else sorted({*daemon.config.targets, *daemon.config.inline, *others})
-    ):
-        lane = daemon.queue.lanes.get(name)
-        target = lane.runner.target if lane and lane.runner else None
-        backlog = backlogs.get(name) or views.Backlog(views.no_messages())
-        found[name] = TargetInfo(
+    }
+
+
+def _describe(daemon: "Daemon", names: list[str], backlogs: dict[str, Backlog]) -> list[TargetInfo]:
+    problems = daemon.queue.problems()
+    callers: dict[str, list[str]] = {}
+    for job, definition in sorted(daemon.scheduler.jobs.items()):
+        for called in set(definition.job.plan().targets):
+            callers.setdefault(called, []).append(job)
+
+    def describe(name: str) -> TargetInfo:
+        target, backlog = daemon.queue.target(name), backlogs.get(name) or Backlog()
+        return TargetInfo(
             name=name,
-            kind=target and target.kind,
-            calls=target and target.describe(),
+            kind=target.kind if target else None,
+            calls=target.describe() if target else None,
             configured=target is not None,
             paused=backlog.paused,
             concurrency=target.concurrency if target else 0,
@@ -66,4 +66,5 @@ async def _describe(daemon: "Daemon", only: str | None = None) -> dict[str, Targ
             jobs=callers.get(name, []),
             problem=problems.get(name),
         )
-    return found
+
+    return list(map(describe, names))

@@ -89,7 +89,6 @@ class _Stream:
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self._terminal = os.isatty(fd)
-        self._colour = not os.environ.get("NO_COLOR")
         self._priorities = _PRIORITIES if systemd.is_journal(fd) else {}
         self._torn = False
 
@@ -108,7 +107,7 @@ class _Stream:
 
     def _line(self, event: Event) -> str:
         if self._terminal:
-            return readable_event(event, self._colour)
+            return readable_event(event)
         return self._priorities.get(event["level"], "") + without_controls(encode(event).decode())
 
 

@@ -2,7 +2,8 @@
 
 import msgspec
 
-from tidewheel.errors import Invalid
+from tidewheel.errors import Invalid, TooLarge
+from tidewheel.wire import MAX_PAYLOAD
 
 _HEADROOM = 300
 
@@ -25,10 +26,20 @@ def check_finite(value: object) -> None:
         raise Invalid("JSON has no NaN or infinity; give a number, text or null") from None
 
 
-def check_depth(payload: bytes) -> None:
-    """One that a decoder can only just read would break every reply that holds it."""
-    if payload.count(b"[") + payload.count(b"{") > _HEADROOM:
+def checked_payload(payload: msgspec.Raw | bytes) -> bytes | None:
+    """As it is stored, if it is within the limits."""
+    if len(payload) > MAX_PAYLOAD:
+        raise TooLarge(f"the payload is {len(payload):,} bytes, over the limit of 1 MiB")
+    content = bytes(payload)
+    if len(content) > _HEADROOM:
+        check_depth(content, "the payload")
+    return None if content == b"null" else content
+
+
+def check_depth(json: bytes, what: str) -> None:
+    """What a decoder can only just read would break every reply that holds it."""
+    if json.count(b"[") + json.count(b"{") > _HEADROOM:
         try:
-            msgspec.json.decode(b"[" * _HEADROOM + payload + b"]" * _HEADROOM, type=msgspec.Raw)
+            msgspec.json.decode(b"[" * _HEADROOM + json + b"]" * _HEADROOM, type=msgspec.Raw)
         except RecursionError:
-            raise Invalid("the payload is nested too deeply; keep it within 500 levels") from None
+            raise Invalid(f"{what} is nested too deeply; keep it within 500 levels") from None

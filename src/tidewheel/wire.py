@@ -11,6 +11,10 @@ MAX_MESSAGES = 10_000
 MAX_REQUEST = 16 << 20
 MAX_REPLY = 64 << 20
 
+# How a target's name starts if it is the daemon's own, or is written inside a job.
+BUILT_IN = "@"
+INLINE = "job:"
+
 State = Literal["scheduled", "running", "done", "failed", "cancelled"]
 Failure = Literal["exhausted", "refused", "interrupted", "expired"]
 Light = Literal["green", "yellow", "red", "grey"]

@@ -8,6 +8,7 @@ import pytest
 from tidewheel.actors.store import claims, intake
 from tidewheel.actors.store.database import open_writer
 from tidewheel.actors.store.transaction import Transaction
+from tidewheel.actors.store.upkeep import wal_bytes
 
 CONFIG = '[targets.act]\npython = "handlers:act"'
 
@@ -66,3 +67,14 @@ def steps_to_claim_a_thousand(path, future):
 def test_future_messages_of_higher_priority_add_nothing_to_the_cost_of_a_claim(tmp_path):
     alone = steps_to_claim_a_thousand(tmp_path / "alone.db", 0)
     assert steps_to_claim_a_thousand(tmp_path / "beside.db", 100_000) < 1.1 * alone
+
+
+async def test_a_long_payload_is_not_written_again_as_it_starts_and_ends(rig):
+    await rig.serve('[targets.note]\npython = "handlers:act"')
+    sent = await rig.client.send("note", {"text": "x" * 500_000}, delay="1h")
+    await rig.client.pause("note")
+    await rig.client.reschedule(sent.id, at="now")
+    before = wal_bytes(rig.database)
+    await rig.client.resume("note")
+    assert (await rig.ended(sent)).state == "done"
+    assert 0 < wal_bytes(rig.database) - before < 100_000

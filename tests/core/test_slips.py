@@ -3,11 +3,13 @@
 import asyncio
 import os
 import pty
+import signal
 from contextlib import suppress
 
 import msgspec
 import pytest
 
+from tests.clock import ManualClock
 from tidewheel import ConnectionLost, Invalid, NotFound, StorageError
 
 ACT = '[targets.transfers]\npython = "handlers:act"\n'
@@ -129,3 +131,71 @@ async def test_any_payload_that_is_accepted_can_be_read_back(rig):
             await rig.client.send("transfers", payload, delay="1h")
     stored = (await rig.client.status()).messages["scheduled"]
     assert len((await rig.client.messages(limit=100)).messages) == stored > 0
+
+
+async def test_a_reload_that_trips_over_the_file_system_keeps_the_old_config(rig):
+    daemon = await rig.serve(ACT)
+    rig.write(f'[targets.tidy]\ncommand = "true"\ncwd = "{"x" * 300}"')
+    daemon.process.send_signal(signal.SIGHUP)
+    assert "targets.tidy" in (await daemon.event("config.refused"))["error"]
+    assert (await rig.result("transfers")).state == "done"
+
+
+@pytest.mark.parametrize("key", ["payload", "every"])
+async def test_a_job_that_is_nested_too_deeply_is_refused(rig, key):
+    await rig.serve(ACT)
+    deep = msgspec.Raw("[" * 900 + "]" * 900)
+    with pytest.raises(Invalid, match="nested too deeply"):
+        await rig.client.add_job("deep", targets=["transfers"], **{key: deep})
+
+
+@pytest.mark.parametrize(
+    "calls",
+    ['python = "handlers:held"', 'python = "handlers:held_async"', 'command = "kill -9 $$"'],
+)
+async def test_a_call_whose_process_dies_is_not_repeated_without_rerun(rig, calls):
+    await rig.serve(f'[targets.pay]\n{calls}\nrerun = false\nbackoff = "0s"')
+    sent = await rig.client.send("pay")
+    if calls.startswith("python"):
+        os.kill((await rig.calls.get()).pid, signal.SIGKILL)
+    ended = await rig.ended(sent)
+    assert (ended.failure, ended.attempts) == ("interrupted", 1)
+
+
+async def test_a_secret_that_the_config_no_longer_names_stays_hidden(rig):
+    shown = '[targets.env]\npython = "handlers:environment"\n'
+    hook = '[targets.hook]\nurl_env = "HOOK"'
+    await rig.serve(shown + hook, env={"HOOK": "http://127.0.0.1/token", "PLAIN": "1"})
+    rig.write(shown)
+    await rig.client.reload()
+    assert (await rig.result("env")).result.keys() & {"HOOK", "PLAIN"} == {"PLAIN"}
+
+
+async def test_a_long_pause_does_not_make_a_target_look_stuck(rig):
+    async with rig.on_clock(ManualClock(), ACT) as daemon:
+        await rig.client.pause("transfers")
+        await rig.client.send("transfers")
+        await rig.advance("1h")
+        problems = []
+        daemon.store.on_commit.append(lambda _: problems.extend(daemon.queue.problems()))
+        await rig.client.resume("transfers")
+        await rig.settle()
+        assert ((await rig.client.show(1)).state, problems) == ("done", [])
+
+
+async def test_status_warns_of_a_greeting_that_cannot_go_out(rig):
+    (rig.folder / "outbox").touch()
+    async with rig.on_clock(ManualClock("2199-12-31T23:00:00Z"), GREETING):
+        await rig.client.add_recipient("customers", "a@example.com", timezone="UTC")
+        await rig.advance("61m")
+        (warning,) = (await rig.client.status()).warnings
+        assert "'hello' is waiting: the mail server failed: cannot write" in warning
+
+
+async def test_a_rehearsal_passes_over_those_who_have_no_birthday(rig):
+    await rig.serve(GREETING.replace("2200-01-01", "field:birthday"))
+    for email, fields in ("a@example.com", {"birthday": "1990-05-01"}), ("b@example.com", {}):
+        await rig.client.add_recipient("customers", email, timezone="UTC", fields=fields)
+    both = [rig.client.call("greeting.rehearse", name="hello") for _ in range(2)]
+    assert [(r["written"], r["failed"]) for r in await asyncio.gather(*both)] == [(1, 0)] * 2
+    assert len(list(rig.folder.glob("state/rehearsal/hello/new/*"))) == 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 import re
 import socket
@@ -9,6 +10,9 @@ import stat
 from pathlib import Path
 
 import pytest
+
+from tidewheel import Invalid
+from tidewheel.daemon import jsonrpc
 
 CONFIG = '[targets.act]\npython = "handlers:act"'
 
@@ -164,3 +168,9 @@ async def test_a_client_that_hangs_up_changes_nothing_by_half_and_leaves_nothing
     while sockets() > before:
         await rig.client.wait(1, timeout="50ms")
     assert await stored(rig) == 2
+
+
+def test_a_reply_that_json_cannot_hold_becomes_a_refusal():
+    folder = os.fsdecode(b"/srv/caf\xe9")
+    assert json.loads(jsonrpc.answer(7, folder))["error"]["data"] == {"kind": "internal"}
+    assert "caf" in json.loads(jsonrpc.refusal(7, Invalid(folder)))["error"]["message"]

@@ -207,14 +207,21 @@ async def test_max_lateness_bounds_a_calls_first_start_but_not_its_retries(rig):
         assert [(m.failure, m.attempts) for m in calls] == [("expired", 0), ("exhausted", 2)]
 
 
-async def test_a_run_whose_next_target_has_left_the_config_ends_and_frees_its_job(rig):
+@pytest.mark.parametrize("paused", [False, True])
+async def test_a_run_whose_next_target_has_left_the_config_ends_and_frees_its_job(rig, paused):
     leaving = '[targets.leaving]\npython = "handlers:note"\n'
     await rig.serve(leaving + job("", 'held", "leaving'))
     run = await rig.client.run_job("tick")
     call = await rig.calls.get()
     rig.write(job(""))
+    if paused:
+        await rig.client.pause("leaving")
+        call.order()
+        await rig.ended(call.id)
     await rig.client.reload()
-    call.order()
+    if not paused:
+        call.order()
     run = await rig.client.wait_run(run.id)
     assert (run.status, "left the config" in run.error) == ("red", True)
+    assert 'outcome="failed",target="leaving"} 1' in (await rig.client.call("metrics"))["text"]
     assert (await rig.client.run_job("tick", wait=True)).status == "green"

@@ -129,8 +129,9 @@ async def test_sending_loads_none_of_the_slow_libraries(rig):
     assert not loaded & {"structlog", "rich", "aiohttp", "asyncio"}
 
 
-def test_an_event_cannot_act_on_a_terminal():
+def test_an_event_cannot_act_on_a_terminal(monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
     hostile = "\x1b[2J\x9b\r"
     fields = {"a": hostile, "b": f"two {hostile}", "c": [hostile, " "], "exception": hostile}
-    line = readable_event(make_event("error", "test", **fields), colour=False)
+    line = readable_event(make_event("error", "test", **fields))
     assert line.replace("\n", "").isprintable()

@@ -13,7 +13,8 @@ from tests.soak.run import soak
 
 async def main(options):
     with tempfile.TemporaryDirectory(prefix="tidewheel-") as scratch:
-        rig = Rig(options.folder or Path(scratch))
+        (folder := options.folder or Path(scratch)).mkdir(exist_ok=True)
+        rig = Rig(folder)
         await rig.open()
         try:
             complaints, figures = await soak(rig, options.kills, options.seed, options.sabotage)
@@ -30,6 +31,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m tests.soak", description=__doc__)
     parser.add_argument("--kills", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--folder", type=Path, help="an empty one to work in, which is then kept")
+    parser.add_argument("--folder", type=Path, help="a new one to work in, which is then kept")
     parser.add_argument("--sabotage", action="store_true", help="break the daemon on purpose")
     sys.exit(uvloop.run(main(parser.parse_args())))

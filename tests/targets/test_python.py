@@ -1,6 +1,8 @@
 """Targets that call a Python function in a worker process."""
 
 import asyncio
+import os
+import signal
 import venv
 from datetime import timedelta
 
@@ -8,7 +10,7 @@ import msgspec
 import pytest
 
 from tests.rig import gone
-from tidewheel import Invalid
+from tidewheel import Invalid, Stopping
 
 APPLICATION = """
 import asyncio, importlib.util, os, sys
@@ -243,3 +245,35 @@ async def test_a_reload_hands_a_target_to_the_worker_that_proved_the_new_code(ri
     await reloading
     assert (await rig.result("slow")).result == new.pid
     await gone(old.pid)
+
+
+async def test_a_reload_gives_up_once_the_daemon_is_stopping(rig):
+    (rig.folder / "slow.py").write_text(SLOW_TO_IMPORT)
+    config = '[targets.held]\npython = "handlers:held"\n'
+    daemon = await rig.serve(config)
+    await rig.client.send("held")
+    call = await rig.calls.get()
+    rig.write(config + '[targets.slow]\npython = "slow:pid"')
+    reloading = asyncio.ensure_future(rig.client.reload())
+    importing = await rig.calls.get()
+    daemon.process.terminate()
+    await daemon.event("daemon.stopping")
+    importing.order()
+    with pytest.raises(Stopping):
+        await reloading
+    call.order()
+    assert await daemon.ended() == 0
+
+
+async def test_a_worker_that_dies_while_idle_is_logged_and_one_that_is_retired_is_not(rig):
+    daemon = await rig.serve('[targets.held]\npython = "handlers:held_async"')
+    for ending in "retired", "killed":
+        sent = await rig.client.send("held")
+        (call := await rig.calls.get()).order()
+        await rig.ended(sent)
+        if ending == "retired":
+            await rig.client.reload()
+        else:
+            os.kill(call.pid, signal.SIGKILL)
+        await gone(call.pid)
+    assert "signal 9" in (await daemon.event("worker.died", messages=0))["error"]

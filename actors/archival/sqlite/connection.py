@@ -82,9 +82,8 @@ class Connection(Stoppable):
             # EXTRA also syncs the journal's removal; without it a power cut could undo a copy.
             self.execute("PRAGMA archive.synchronous = EXTRA")
             self.execute("PRAGMA archive.cache_size = -12000")
-            self.execute(
-                "PRAGMA archive.page_size = 16384"
-            )  # A new file is written in fewer calls.
+            # A new file is then written in fewer calls.
+            self.execute("PRAGMA archive.page_size = 16384")
             yield
         finally:
             self.raw.execute("DETACH archive")

@@ -33,8 +33,8 @@ CREATE TABLE messages (
     run       INTEGER,
     started   INTEGER,
     ended     INTEGER,
-    -- Gives way to `started` and `ended`. A row that keeps its size is changed in place, which
-    -- splits no page and leaves a long payload where it is.
+    -- A row that keeps its size is changed in place, which leaves a long payload where it is. So
+    -- the state's name, the instants and this add up alike: 9 + 11 = 7 + 8 + 5 = 4 + 8 + 8.
     slack     BLOB DEFAULT x'0000000000000000000000',
     failure   TEXT,
     error     TEXT,
