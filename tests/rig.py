@@ -143,17 +143,17 @@ class Rig:
         await served.event("daemon.ready")
         return served
 
-    async def cli(self, *args, stdin=b"", env=None):
+    async def cli(self, *args, stdin=None, env=None):
         process = await asyncio.create_subprocess_exec(
             *TIDEWHEEL,
             *map(str, args),
-            stdin=asyncio.subprocess.PIPE,
+            stdin=asyncio.subprocess.PIPE if stdin else asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
             env=os.environ | {"TIDEWHEEL_SOCKET": str(self.socket)} | (env or {}),
             cwd=self.folder,
         )
-        out, err = await process.communicate(stdin)
+        out, err = await process.communicate(stdin or None)
         return SimpleNamespace(status=process.returncode, out=out.decode(), err=err.decode())
 
     async def json(self, *args):

@@ -149,6 +149,12 @@ def _link(child: Child, table: Table, parent: Member) -> Member:
             f"{parent.table.name!r} is ({listed(term.column for term in targets)}); "
             "give one column for each"
         )
+    if not wanted and (kind := _polymorphic_by(table, columns)):
+        raise Invalid(
+            f"{columns[0]!r} of {table.name!r} refers to the table that {kind!r} names, so other "
+            f"tables' rows would move too; if it only ever refers to {parent.table.name!r}, "
+            "say so with `references`"
+        )
     needed = [Term(name, to.collation) for name, to in zip(columns, targets, strict=True)]
     for index in table.indexes:
         leading = {term.column: term for term in index.terms[: len(columns)]}
@@ -162,6 +168,12 @@ def _link(child: Child, table: Table, parent: Member) -> Member:
         f"the link from {table.name!r} to {parent.table.name!r} has no index, so each batch would "
         f"read the whole table under lock; run: {_create_index(table, needed)}"
     )
+
+
+def _polymorphic_by(table: Table, link: tuple[str, ...]) -> str | None:
+    """The column that completes the link, as Rails and Django write one that may lead anywhere."""
+    kind = "content_type_id" if link == ("object_id",) else link[0].removesuffix("_id") + "_type"
+    return kind if len(link) == 1 and kind in table.column_names else None
 
 
 def _create_index(table: Table, terms: Iterable[Term], kind: str = "") -> str:

@@ -68,5 +68,5 @@ def left_out(table: str) -> Conflict:
 def rejected(reason: object) -> Conflict:
     return Conflict(
         f"the source does not accept the family ({reason}); "
-        "nothing was restored. Clear what is in its way first"
+        "nothing was restored. Clear what is in its way, or give a new column a default"
     )

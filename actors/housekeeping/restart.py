@@ -14,7 +14,8 @@ async def perform(job: RestartMessages, work: Work) -> Report:
     restarted = capped = after = 0
     # One pass up the ids, so that a message which fails again meanwhile waits for the next run.
     last = await store.read(views.last_id)
-    while found := await store.read(restarts.find, rules, cap, after, last, _A_TRANSACTION):
+    now = store.clock.now()
+    while found := await store.read(restarts.find, rules, cap, now, after, last, _A_TRANSACTION):
         after = found[-1][0]
         ids = [ident for ident, allowed in found if allowed]
         capped += len(found) - len(ids)

@@ -1,7 +1,8 @@
 """Runs whose work the daemon does itself. Each arrives as a message to a built-in target."""
 
+import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -43,7 +44,17 @@ async def perform(call: Call, work: Work) -> Outcome:
     if call.target != f"{BUILT_IN}{job.type}":
         return Outcome([call], "refused", error=f"the job's type has changed to {job.type}")
     function = await load(TYPES[type(job)] or "")
-    report: Report = await function(job, work)
+    reached = Progress(0)
+
+    def note(progress: Progress) -> None:
+        nonlocal reached
+        reached = progress
+        work.on_progress(progress)
+
+    try:
+        report: Report = await function(job, replace(work, on_progress=note))
+    except asyncio.CancelledError:  # What it has done stays done, so its run must count it.
+        return Outcome([call], "retry", msgspec.json.encode(Report(processed=reached.done)))
     return Outcome([call], "done", msgspec.json.encode(report))
 
 

@@ -56,6 +56,7 @@ def restore(backup: BinaryIO, path: Path, now: int) -> Path | None:
         with scratch.open("wb") as file:
             shutil.copyfileobj(backup, file)
         _vet(scratch, backup.name, now)
+        _keep_unsubscriptions(path, scratch)
         owner = path.parent.stat()
         os.chown(scratch, owner.st_uid, owner.st_gid if os.geteuid() == 0 else -1)
         sync(scratch)
@@ -109,6 +110,19 @@ def _vet(scratch: Path, name: str, now: int) -> None:
     except (sqlite3.Error, StorageError) as error:
         reason = str(error).replace(str(scratch), "it")
         raise Invalid(f"{name} cannot be restored, so nothing was changed: {reason}") from None
+
+
+def _keep_unsubscriptions(old: Path, scratch: Path) -> None:
+    """Those made since the backup still bind, if the database that it replaces can be read."""
+    try:
+        with closing(open_reader(old)) as db:
+            rows = db.execute("SELECT person, at, by FROM unsubscribed").fetchall()
+    except sqlite3.Error:
+        return
+    with closing(_open_scratch(scratch)) as copy:
+        copy.execute("BEGIN")
+        copy.executemany("INSERT OR IGNORE INTO unsubscribed VALUES (?, ?, ?)", rows)
+        copy.commit()
 
 
 def _mark(copy: sqlite3.Connection, now: int) -> None:

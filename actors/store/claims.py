@@ -100,7 +100,8 @@ def record(tx: Transaction, outcomes: list[Outcome]) -> None:
 
 
 def _record_failure(tx: Transaction, call: Call, outcome: Outcome) -> None:
-    target = tx.targets.get(call.target) or Target()
+    # Nothing says that a target which has left the config may be called twice.
+    target = tx.targets.get(call.target) or Target(rerun=False)
     lost = outcome.verdict == "lost"
     interrupt, used, losses = tx.db.execute(
         "UPDATE messages SET attempts = attempts - ?1, losses = losses + ?1 WHERE id = ?2"
@@ -122,7 +123,8 @@ def _record_failure(tx: Transaction, call: Call, outcome: Outcome) -> None:
     elif outcome.verdict == "crashed" and not target.rerun:
         failure = "interrupted"
     if interrupt:
-        end(tx, "running", Ending([call], "cancelled", None, outcome.error, outcome.output))
+        ending = Ending([call], "cancelled", outcome.result, outcome.error, outcome.output)
+        end(tx, "running", ending)
     elif failure:
         end(tx, "running", Ending([call], "failed", None, outcome.error, outcome.output, failure))
     elif lost:

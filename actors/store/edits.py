@@ -76,23 +76,27 @@ def dismiss(tx: Transaction, it: Subject) -> None:
     _end_cancelled(tx, it, "dismissed")
 
 
-def restart(tx: Transaction, it: Subject) -> None:
+def restart(tx: Transaction, it: Subject, keep_expiry: bool = False) -> None:
     _require(it, "restarted", "failed")
+    if it.call.target.startswith(BUILT_IN):  # Its run has ended, so its work would go unrecorded.
+        raise Conflict(f"message {it.call.id} is the daemon's own; use `job run {it.call.job}`")
+    expires = it.call.expires if keep_expiry else None
     tx.db.execute(
-        "UPDATE messages SET state = 'scheduled', due = ?, expires = NULL, ended = NULL,"
+        "UPDATE messages SET state = 'scheduled', due = ?, expires = ?, ended = NULL,"
         " failure = NULL, forgiven = attempts, losses = 0, restarts = restarts + 1 WHERE id = ?",
-        (tx.now, it.call.id),
+        (tx.now, expires, it.call.id),
     )
     _audit(tx, it, "restarted")
     tx.count(it.call.target, "failed", "scheduled")
-    tx.wake(it.call.target, tx.now)
+    tx.wake(it.call.target, tx.now, expires)
     runs.call_restarted(tx, it.call)
 
 
 def reschedule(due: int, tx: Transaction, it: Subject) -> None:
     _require(it, "rescheduled", "scheduled")
     call = it.call
-    expires = call.expires and call.expires + due - call.due
+    # A retry's due time is not the one that its expiry was counted from.
+    expires = call.expires and call.expires + (0 if call.claim else due - call.due)
     tx.db.execute("UPDATE messages SET due = ?, expires = ? WHERE id = ?", (due, expires, call.id))
     _audit(tx, it, "rescheduled", {"due": to_datetime(call.due)})
     tx.wake(call.target, due, expires)

@@ -68,7 +68,8 @@ def survey(db: sqlite3.Connection, name: str, job: Greeting, now: int) -> Survey
             if state in ("pending", "cancelled") or (over and (state or born >= turn.ends_at)):
                 continue
             if not standing.allows(turn):
-                if state is None and standing.enabled and not over:
+                joined = state == "done" and seen != revision
+                if (state is None or joined) and standing.enabled and not over:
                     moves.append(Move(turn, "held", None))
             # A round that was settled in the future was settled by a clock that was wrong.
             elif state != "done" or seen != revision or (settled or 0) >= turn.ends_at > now:

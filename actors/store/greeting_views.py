@@ -27,8 +27,10 @@ def status(db: sqlite3.Connection, name: str, list_name: str, year: int | None, 
     for ident, state, message, occasion, period, zone, day, send_at, ends_at in rows:
         turn = Round(occasion, period, zone, date.fromisoformat(day), send_at, ends_at)
         sheet, counts = records.Sheet(name, list_name, turn), records.tally(db, ident)
-        over = state == "done" or (state == "held" and ends_at <= now)
-        waiting = 0 if over else records.count_awaiting(db, sheet, records.fresh(False))
+        waiting = 0 if state == "done" else records.count_awaiting(db, sheet, records.fresh(False))
+        if state in ("held", "cancelled") and ends_at <= now and waiting:
+            counts["missed"], waiting = counts.get("missed", 0) + waiting, 0
+            state = "passed" if state == "held" else state
         error = None
         if state == "pending":
             (error,) = db.execute("SELECT error FROM messages WHERE id = ?", (message,)).fetchone()

@@ -30,6 +30,7 @@ class Draft(msgspec.Struct, frozen=True, gc=False):
 
 _COLUMNS = Draft.__struct_fields__[:-1]
 _LARGEST_INSERT = 256
+SUPERSEDED = "key taken over"
 HIGHEST_ID = "max(spent, ifnull((SELECT max(id) FROM messages), 0))"  # on the table `identity`
 _NEXT_ID = f"SELECT {HIGHEST_ID} + 1 FROM identity"
 _target = attrgetter("target")
@@ -189,5 +190,5 @@ def _resend(tx: Transaction, draft: Draft) -> Sent:
         tx.wake(draft.target, draft.due, draft.expires)
         return Sent(ident, to_datetime(draft.due), False)
     tx.db.execute("UPDATE messages SET key = NULL WHERE id = ?", (ident,))
-    tx.audit(ident, AuditEntry(now, "key taken over", draft.sender, before={"key": draft.key}))
+    tx.audit(ident, AuditEntry(now, SUPERSEDED, draft.sender, before={"key": draft.key}))
     return Sent(insert(tx, [draft])[0], to_datetime(draft.due), True)

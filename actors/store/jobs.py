@@ -70,7 +70,9 @@ def _define(tx: Transaction, definition: Definition, who: str) -> int | None:
             " WHERE name = ?",
             (definition.source, definition.digest, written, who, tx.now, name),
         )
-        if digest:
+        if digest and source == "socket" != definition.source:
+            tx.log("warning", "job.replaced", job=name, by=who)
+        elif digest:
             tx.log("info", "job.changed", job=name, by=who)
     enabled = job.enabled if override is None else bool(override)
     if timing != definition.timing or enabled != was_enabled:

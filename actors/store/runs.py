@@ -142,7 +142,7 @@ def call_restarted(tx: Transaction, call: Call) -> None:
         run.tally.pending += 1
         run.tally.failed -= 1
         run.tally.calls = [info for info in run.tally.calls if info.id != call.id]
-        run.error = run.error if run.tally.failed else None
+        run.error = next((info.error for info in run.tally.calls if info.error), None)
         save(tx, run)
 
 
@@ -192,13 +192,13 @@ def _call(
 def _count(run: Run, call: Call, ending: Ending) -> bool:
     tally, error = run.tally, ending.error or ending.state
     succeeded = ending.state == "done"
-    if succeeded and call.target.startswith(BUILT_IN):
+    if call.target.startswith(BUILT_IN):
         report = msgspec.json.decode(ending.result or b"{}", type=Report)
         run.processed += report.processed
-        run.summary, error = run.summary or report.summary or None, report.summary
+        run.summary, error = run.summary or report.summary or None, report.summary or error
         tally.steps += report.steps
         tally.partial |= report.status == "yellow"
-        succeeded = report.status != "red"
+        succeeded &= report.status != "red"
     elif succeeded:
         run.processed += _items_in(ending.result)
     tally.pending -= 1
@@ -256,10 +256,9 @@ def _ended(tx: Transaction, run: Run, status: RunStatus) -> None:
 
 def start_next(tx: Transaction, job: str) -> None:
     """Begin the first queued run, if no run is ahead of it."""
-    waiting = runs_ahead(tx, job)
-    if any(status != "queued" for _, status in waiting):
-        return
-    for ident, _ in waiting:
+    for ident, status in runs_ahead(tx, job):
+        if status != "queued":
+            return
         run = load(tx, ident)
         assert run
         if run.plan.start_by is None or tx.now <= run.plan.start_by:

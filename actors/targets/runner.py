@@ -159,7 +159,7 @@ class Runner(ABC, Generic[T]):
             "step": "put back: the clock was set back as it was about to start",
         }[why]
         verdict: Literal["lost", "retry"] = "lost" if why in ("shutdown", "step") else "retry"
-        return Outcome(outcome.calls, verdict, error=error, output=outcome.output)
+        return Outcome(outcome.calls, verdict, outcome.result, error, outcome.output)
 
 
 Runners = dict[str, Runner[Any]]

@@ -138,7 +138,7 @@ def conditions(written: Sequence[str]) -> list[dict[str, str]]:
     found = []
     for text in written:
         at = min((text.index(sign) for sign in "=~" if sign in text), default=None)
-        if at is None:
+        if at is None or text[:at].endswith("!"):
             raise Invalid(f"the condition {text!r} needs the form FIELD=TEXT or FIELD~TEXT")
         found.append(
             {"field": text[:at], "equals" if text[at] == "=" else "contains": text[at + 1 :]}

@@ -33,10 +33,12 @@ def verify(name: str) -> None:
 
 @tables.command(epilog="Example: tidewheel tables restore old-cases --key 17")
 @click.argument("name")
-@click.option("--key", required=True, help="The parent row's key; a composite one with commas.")
+@click.option(
+    "--key", required=True, multiple=True, help="The parent's key. Repeat it for each column."
+)
 @click.option("--release", is_flag=True, help="Let later runs take this restored family again.")
 @remember
-def restore(name: str, key: str, release: bool) -> None:
+def restore(name: str, key: tuple[str, ...], release: bool) -> None:
     """Put an archived family back. Later runs leave it alone until it is released."""
     if release:
         tell("tables.release", Released, _show_released, name=name, key=key)

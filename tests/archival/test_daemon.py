@@ -54,7 +54,8 @@ async def test_a_run_shows_progress_and_the_next_resumes_a_cancelled_one(rig, db
         assert 0 < progress.done < progress.total == 1000
 
         await rig.client.cancel_job(JOB)
-        assert (await running.report()).status == "cancelled"
+        report = await running.report()
+        assert (report.status, report.processed >= progress.done) == ("cancelled", True)
         left = len(await db.ids()) - 1
         assert 0 < left < 200
 

@@ -190,3 +190,16 @@ async def test_a_missing_driver_is_named(tmp_path, monkeypatch):
 def test_the_driver_is_not_imported_until_it_is_used():
     code = "import sys, tidewheel.actors.archival.tables; print('asyncpg' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("link", "kind"), [("subject_id", "subject_type"), ("object_id", "content_type_id")]
+)
+async def test_a_link_that_may_lead_to_other_tables_is_refused(db, link, kind):
+    await db.fill(3)
+    await db.run(f"""
+        CREATE TABLE comments (id {{serial}}, {kind} text, {link} bigint);
+        CREATE INDEX comments_link ON comments ({link})""")
+    assert kind in await refusal(db, children=(Child(table="comments", column=link),))
+    declared = Child(table="comments", column=link, references="id")
+    assert (await plan(db.job(children=(declared,)), db.context)).families == 3

@@ -14,6 +14,7 @@ from tidewheel.actors.archival.sqlite import files
 from tidewheel.actors.archival.sqlite.source import gap_after
 from tidewheel.actors.archival.sqlite.transfer import Transfer
 from tidewheel.actors.archival.tables import archive, plan, restore, verify
+from tidewheel.actors.settings import Secret
 from tidewheel.errors import Conflict
 from tidewheel.times import MILLISECOND
 
@@ -273,3 +274,24 @@ def test_a_writer_with_sqlites_busy_handler_always_meets_a_gap_within_250_ms():
         gap = gap_after(held / 1000) * 1000
         for arrival in range(held):
             assert any(held <= arrival + poll <= held + gap for poll in polls if poll <= 250)
+
+
+async def test_an_archive_that_another_database_filled_is_refused(lite):
+    await lite.fill(3)
+    lite.connection.execute("VACUUM INTO ?", [str(lite.folder / "twin.db")])
+    await archive(lite.job(), lite.context)
+    twin = lite.job(source=Secret("twin.db"))
+    with pytest.raises(Conflict, match="no receipt"):
+        await archive(twin, lite.context)
+    with pytest.raises(Conflict, match="no receipt"):
+        await restore(twin, lite.context, "1")
+    assert "no receipt" in (await verify(twin, lite.context)).problems[0]
+
+
+async def test_a_missing_file_is_noticed_after_the_folder_is_renamed(lite):
+    await lite.fill(3)
+    await archive(lite.job(), lite.context)
+    cold = (lite.folder / "archive").rename(lite.folder / "cold")
+    assert (await verify(lite.job(into="cold"), lite.context)).ok
+    (cold / "2021-02.db").unlink()
+    assert "missing" in (await verify(lite.job(into="cold"), lite.context)).problems[0]

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from tests.clock import ManualClock
-from tidewheel import ConnectionLost, Invalid, NotFound, StorageError
+from tidewheel import Conflict, ConnectionLost, Invalid, NotFound, StorageError
 
 ACT = '[targets.transfers]\npython = "handlers:act"\n'
 GREETING = """
@@ -199,3 +199,30 @@ async def test_a_rehearsal_passes_over_those_who_have_no_birthday(rig):
     both = [rig.client.call("greeting.rehearse", name="hello") for _ in range(2)]
     assert [(r["written"], r["failed"]) for r in await asyncio.gather(*both)] == [(1, 0)] * 2
     assert len(list(rig.folder.glob("state/rehearsal/hello/new/*"))) == 1
+
+
+async def test_a_call_cut_off_by_a_crash_is_not_repeated_if_its_target_has_left(rig):
+    daemon = await rig.serve('[targets.pay]\npython = "handlers:held"\nrerun = false')
+    sent = await rig.client.send("pay")
+    await rig.calls.get()
+    await daemon.kill()
+    await rig.client.close()
+    await rig.serve("")
+    assert (await rig.ended(sent)).failure == "interrupted"
+
+
+async def test_bringing_a_retry_forward_does_not_expire_it(rig):
+    async with rig.on_clock(ManualClock(), ACT + 'backoff = "1h"'):
+        sent = await rig.client.send("transfers", {"raise": "no"}, expires="30m")
+        await rig.settle()
+        await rig.client.reschedule(sent.id, at="now")
+        await rig.settle()
+        assert (await rig.client.show(sent.id)).attempts == 2
+
+
+async def test_the_daemons_own_work_is_not_restarted_outside_a_run(rig):
+    settings = 'source = "no.db"\ninto = "old"\ntable = "t"\ndate_column = "d"\nolder_than = "1d"'
+    await rig.serve(f'[jobs.old]\ntype = "archive-tables"\n{settings}')
+    (call,) = (await rig.client.run_job("old", wait=True)).calls
+    with pytest.raises(Conflict, match="job run old"):
+        await rig.client.restart(call.id)

@@ -280,3 +280,25 @@ async def test_a_long_backoff_holds_up_neither_a_newcomer_nor_a_run_by_hand(rig,
         assert "greeted already" in (await rig.client.run_job("hello", wait=True)).summary
         await rig.settle()
         assert greeted(server) == ["late", "slow"]
+
+
+async def test_a_zone_that_was_held_all_day_shows_whom_it_missed(rig, server):
+    async with rig.on_clock(ManualClock("2017-09-22T11:00:00Z"), config(server)):
+        await add(rig, "honolulu", HONOLULU)
+        await rig.advance("1d")
+        zone = (await rig.client.call("greeting.status", name="hello", year=2017))["zones"][0]
+        assert (zone["state"], zone["waiting"], zone["missed"]) == ("passed", 0, 1)
+
+
+async def test_latecomers_after_a_change_of_occasions_are_shown_as_held(rig, server):
+    async with rig.on_clock(ManualClock("2017-09-22T09:00:00Z"), config(server)):
+        await add(rig, "early", HONOLULU)
+        await rig.advance("2h")
+        rig.write(config(server, ("september-equinox", "12-31")))
+        await rig.client.reload()
+        await add(rig, "late", HONOLULU)
+        await rig.advance("1m")
+        zone = (await rig.client.call("greeting.status", name="hello", year=2017))["zones"][0]
+        assert (zone["state"], zone["waiting"], greeted(server)) == ("held", 1, ["early"])
+        await rig.client.run_job("hello", wait=True)
+        assert greeted(server) == ["early", "late"]

@@ -145,3 +145,16 @@ async def test_messages_that_the_queue_has_lost_track_of_are_recovered(rig):
 
         assert [message.state for message in (await rig.client.wait(ids)).messages] == ["done"] * 2
         await assert_counts_in_step(rig)
+
+
+async def test_a_restart_keeps_to_an_expiry_and_leaves_what_was_replaced(rig):
+    async with rig.on_clock(ManualClock(), TARGETS + '[jobs.again]\ntype = "restart-messages"'):
+        expired = await rig.result("act", {"raise": "no"}, expires="1m")
+        fresh = await rig.result("act", {"raise": "no"}, expires="1h")
+        replaced = await rig.result("act", {"raise": "no"}, key="k")
+        await rig.result("act", key="k", replace=True)
+        await leap(rig, "2m")
+        await run(rig, "again")
+        await rig.settle()
+        after = [await rig.client.show(each.id) for each in (expired, fresh, replaced)]
+        assert ([each.attempts for each in after], after[1].expires) == ([1, 2, 1], fresh.expires)

@@ -225,3 +225,16 @@ async def test_a_run_whose_next_target_has_left_the_config_ends_and_frees_its_jo
     assert (run.status, "left the config" in run.error) == ("red", True)
     assert 'outcome="failed",target="leaving"} 1' in (await rig.client.call("metrics"))["text"]
     assert (await rig.client.run_job("tick", wait=True)).status == "green"
+
+
+async def test_missed_slots_are_caught_up_while_later_runs_overlap(rig):
+    clock = ManualClock()
+    async with rig.on_clock(clock, job('every = "1m"\nmissed = "all"\noverlap = "allow"', "held")):
+        clock.step(150 * SECOND)
+        first = await rig.calls.get()
+        await rig.advance("40s", calls=False)
+        await rig.calls.get()
+        assert [run.status for run in await log(rig)] == ["running", "queued", "running"]
+        first.order()
+        await rig.ended(first.id)
+        assert [run.status for run in await log(rig)] == ["green", "running", "running"]

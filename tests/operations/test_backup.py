@@ -119,3 +119,14 @@ async def test_restore_refuses_a_running_daemon_and_a_damaged_file(rig):
         refused = await restore(rig, "bad.db")
         assert (refused.status, "nothing was changed" in refused.err) == (2, True)
     assert rig.database.read_bytes() == before
+
+
+async def test_a_restore_keeps_the_unsubscriptions_made_since_the_backup(rig):
+    daemon = await rig.serve("")
+    await rig.client.add_recipient("all", "a@example.com", timezone="UTC")
+    await rig.json("backup", "copy.db")
+    await rig.client.unsubscribe("a@example.com")
+    await daemon.kill()
+    assert (await restore(rig)).status == 0
+    await rig.serve()
+    assert not (await rig.client.recipients("all")).recipients[0].subscribed

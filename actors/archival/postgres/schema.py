@@ -17,7 +17,7 @@ from tidewheel.actors.archival.family import (
 )
 from tidewheel.actors.archival.postgres.catalog import exists, read_columns
 from tidewheel.actors.archival.postgres.connection import Connection
-from tidewheel.actors.archival.postgres.shape import HOLDS
+from tidewheel.actors.archival.postgres.shape import HOLDS, bare_type
 from tidewheel.actors.archival.selection import period_name
 from tidewheel.actors.archival.settings import Partition
 from tidewheel.errors import Invalid
@@ -113,7 +113,8 @@ class Schema:
                 raise Invalid(
                     f"{column.name!r} of {table.name!r} is {column.type} but is "
                     f"{present[column.name]} in the archive, which could alter its values; run: "
-                    f"ALTER TABLE {archived} ALTER {quote(column.name)} TYPE {column.type};"
+                    f"ALTER TABLE {archived} ALTER {quote(column.name)} TYPE {column.type} "
+                    f"USING {quote(column.name)}::text::{bare_type(column)};"
                 )
         return [
             f"ALTER TABLE {archived} ADD COLUMN {quote(column.name)} {column.type}"

@@ -1,11 +1,12 @@
 """Counts the files against their batch records, and the records against the source's receipts."""
 
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 
 from tidewheel.actors.archival.backend import Findings, miscount
 from tidewheel.actors.archival.family import BATCH, Family, count_strays, listed, quote
-from tidewheel.actors.archival.sqlite import files
+from tidewheel.actors.archival.sqlite import files, receipts
 from tidewheel.actors.archival.sqlite.connection import Connection
 from tidewheel.actors.archival.sqlite.files import Record
 from tidewheel.actors.archival.sqlite.receipts import Receipt
@@ -24,10 +25,28 @@ class Auditor:
         self._families = self._rows = self._strays = 0
         self._problems: list[str] = []
 
-    def audit(self, receipts: list[Receipt], *, whole: bool) -> Findings:
-        """Check the batches of `receipts`, or with `whole` every row of every file."""
+    def audit_child(self, child: int) -> Findings:
+        return self._audit(receipts.moved(self._reader, self._tables[0], child), whole=False)
+
+    def audit_all(self, into: str) -> Findings:
+        """Every row of every file."""
+        published = []
+        for period in files.periods_in(self._folder):
+            path = files.path_of(self._folder, period)
+            # A file that cannot be read is reported when its rows are counted.
+            with suppress(sqlite3.DatabaseError), self._reader.attached(path, "rw"):
+                records = files.records(self._reader, "state = 'published'")
+                published += [(r, period) for r in records if r.table_name == self._tables[0]]
+        known = receipts.destinations(self._reader)
+        self._problems += (no_receipt(*each) for each in published if each[0].batch not in known)
+        # The folder may have had other names.
+        names = {into, *(known.get(record.batch) for record, _ in published)}
+        moved = receipts.moved(self._reader, self._tables[0])
+        return self._audit([receipt for receipt in moved if receipt.archive in names], whole=True)
+
+    def _audit(self, moved: list[Receipt], *, whole: bool) -> Findings:
         expected: dict[str, dict[tuple[int, str], int]] = {}
-        for receipt in receipts:
+        for receipt in moved:
             for period, tables in receipt.periods.items():
                 shares = {(receipt.batch, name): rows for name, rows in tables.items()}
                 expected.setdefault(period, {}).update(shares)
@@ -106,6 +125,13 @@ class Auditor:
                 )
                 strays += self._reader.value(count_strays(member, parents))
         return strays
+
+
+def no_receipt(record: Record, period: str) -> str:
+    return (
+        f"{record.table_name!r} in {period}: the source has no receipt for batch {record.batch}, "
+        "so it is another database, or an older copy of this one; point `into` at a new folder"
+    )
 
 
 def _name(record: Record) -> tuple[int, str]:

@@ -14,8 +14,9 @@ from tidewheel.actors.archival.results import Context, Restored
 from tidewheel.actors.archival.selection import Selection, Span
 from tidewheel.actors.archival.settings import ArchiveTables
 from tidewheel.actors.archival.sqlite import files, receipts
-from tidewheel.actors.archival.sqlite.audit import Auditor
+from tidewheel.actors.archival.sqlite.audit import Auditor, no_receipt
 from tidewheel.actors.archival.sqlite.connection import Connection, in_thread
+from tidewheel.actors.archival.sqlite.files import Record
 from tidewheel.actors.archival.sqlite.restore import Return, load_key
 from tidewheel.actors.archival.sqlite.source import Source
 from tidewheel.actors.archival.sqlite.transfer import Transfer
@@ -69,7 +70,11 @@ class Sqlite:
         return await self._source.read(lambda reader: reader.rows(sql))
 
     async def recover(self) -> None:
-        for (batch, ledger), periods in (await self._source.read(self._find_pending)).items():
+        pending: dict[tuple[int, int], set[str]] = {}
+        for period, record in await self._source.read(self._check_records):
+            if record.state == "pending":
+                pending.setdefault((record.batch, record.ledger), set()).add(period)
+        for (batch, ledger), periods in pending.items():
             await self._settle(batch, ledger, periods)
         found = await self._source.read(receipts.ledger)
         self._ledger = found or await self._source.write(receipts.open_ledger)
@@ -162,18 +167,27 @@ class Sqlite:
             await self._source.read(partial(apply, await self._source.write(void)))
         self._unsettled.pop(batch, None)
 
-    def _find_pending(self, reader: Connection) -> dict[tuple[int, int], set[str]]:
-        pending: dict[tuple[int, int], set[str]] = {}
+    def _check_records(self, reader: Connection) -> list[tuple[str, Record]]:
+        """Each period's records, unless the archive has rows that did not leave this source."""
+        found: list[tuple[str, Record]] = []
         for period in files.periods_in(self._folder):
             with reader.attached(files.path_of(self._folder, period), "rw"):
-                for record in files.records(reader, "state = 'pending'"):
-                    pending.setdefault((record.batch, record.ledger), set()).add(period)
-        return pending
+                found += ((period, record) for record in files.records(reader))
+        root = self.selection.family.root.table.name
+        # Read last, as a receipt is written before its batch is published.
+        known = receipts.destinations(reader)
+        for period, record in found:
+            if (
+                record.table_name == root
+                and record.state != "pending"
+                and record.batch not in known
+            ):
+                raise Conflict(no_receipt(record, period))
+        return found
 
     def _audit(self, child: int | None, reader: Connection) -> Findings:
-        family = self.selection.family
-        moved = receipts.moved(reader, family.root.table.name, self._source.job.into, child)
-        return Auditor(reader, self._folder, family).audit(moved, whole=child is None)
+        auditor = Auditor(reader, self._folder, self.selection.family)
+        return auditor.audit_child(child) if child else auditor.audit_all(self._source.job.into)
 
 
 def _locate(job: ArchiveTables, context: Context) -> tuple[Path, Path]:

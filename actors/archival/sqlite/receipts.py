@@ -27,6 +27,7 @@ Counts = dict[str, dict[str, int]]
 
 class Receipt(msgspec.Struct, frozen=True):
     batch: int
+    archive: str
     periods: Counts
 
 
@@ -63,15 +64,22 @@ def write(source: Connection, batch: int, fate: str, **details: object) -> bool:
     return True
 
 
-def moved(source: Connection, root: str, archive: str, child: int | None = None) -> list[Receipt]:
+def moved(source: Connection, root: str, child: int | None = None) -> list[Receipt]:
     if not source.has_table("main", NAME):
         return []
     rows = source.rows(
-        f"SELECT batch, periods FROM {TABLE} WHERE outcome = 'moved' AND root = ? AND archive = ? "
-        "AND (?3 IS NULL OR child = ?3)",
-        [root, archive, child],
+        f"SELECT batch, archive, periods FROM {TABLE} WHERE outcome = 'moved' AND root = ? "
+        "AND (?2 IS NULL OR child = ?2)",
+        [root, child],
     )
-    return [Receipt(batch, msgspec.json.decode(periods, type=Counts)) for batch, periods in rows]
+    return [Receipt(batch, into, msgspec.json.decode(n, type=Counts)) for batch, into, n in rows]
+
+
+def destinations(source: Connection) -> dict[int, str]:
+    """For each batch that has moved, the `into` that it went to."""
+    if not source.has_table("main", NAME):
+        return {}
+    return dict(source.rows(f"SELECT batch, archive FROM {TABLE} WHERE outcome = 'moved'"))
 
 
 def key_text(family: Family, alias: str) -> str:
