@@ -87,16 +87,26 @@ def record(tx: Transaction, outcomes: list[Outcome]) -> None:
         (to_json([call.id for outcome in outcomes for call in outcome.calls]),),
     ).fetchone()
     claims = _read_claims(running)
-    alike: dict[tuple[str, bytes | None, str | None], list[Call]] = {}
+    succeeded: dict[str, list[Call]] = {}
+    answers: list[tuple[bytes | None, str | None, int]] = []
     for outcome in outcomes:
         calls = [call for call in outcome.calls if claims.get(call.id) == call.claim]
+        has_answer = outcome.result or outcome.output
         if outcome.verdict != "done":
             for call in calls:
                 _record_failure(tx, call, outcome)
+        elif has_answer and any(call.run for call in calls):  # Its run reads it as the call ends.
+            end(tx, "running", Ending(calls, "done", outcome.result, output=outcome.output))
         elif calls:
-            alike.setdefault((calls[0].target, outcome.result, outcome.output), []).extend(calls)
-    for (_, result, output), calls in alike.items():
-        end(tx, "running", Ending(calls, "done", result, output=output))
+            succeeded.setdefault(calls[0].target, []).extend(calls)
+            if has_answer:
+                answers += ((outcome.result, outcome.output, call.id) for call in calls)
+    for calls in succeeded.values():
+        end(tx, "running", Ending(calls, "done"))
+    if answers:
+        tx.db.executemany(
+            "UPDATE OR FAIL messages SET result = ?, output = ? WHERE id = ?", answers
+        )
 
 
 def _record_failure(tx: Transaction, call: Call, outcome: Outcome) -> None:
