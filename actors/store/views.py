@@ -181,12 +181,13 @@ def counts(db: sqlite3.Connection) -> dict[str, dict[str, int]]:
     return found
 
 
-def backlogs(db: sqlite3.Connection) -> dict[str, Backlog]:
+def backlogs(db: sqlite3.Connection, only: str | None = None) -> dict[str, Backlog]:
     paused = {target for (target,) in db.execute("SELECT target FROM paused")}
     messages = {target: no_messages() for target in paused} | counts(db)
     return {
         target: Backlog(n, target in paused, next_due(db, target) if n["scheduled"] else None)
         for target, n in messages.items()
+        if only in (None, target)
     }
 
 

@@ -7,7 +7,7 @@ from tidewheel.actors.store.views import Backlog
 from tidewheel.daemon.commands.table import Named, Params, command
 from tidewheel.daemon.connection import Peer
 from tidewheel.errors import NotFound, unknown
-from tidewheel.wire import TargetInfo, Targets
+from tidewheel.wire import BUILT_IN, TargetInfo, Targets
 
 if TYPE_CHECKING:
     from tidewheel.daemon.tree import Daemon
@@ -30,10 +30,12 @@ async def resume(daemon: "Daemon", params: Named, peer: Peer) -> TargetInfo:
 
 
 async def _set_paused(daemon: "Daemon", name: str, paused: bool, who: str) -> TargetInfo:
-    if name not in (known := _known(daemon, await daemon.store.read(views.backlogs))):
-        raise NotFound(unknown("target", name, known))
+    if daemon.queue.target(name) is None or name.startswith(BUILT_IN):
+        known = _known(daemon, await daemon.store.read(views.backlogs))
+        if name not in known:
+            raise NotFound(unknown("target", name, known))
     await daemon.store.write(claims.set_paused, name, paused, who)
-    return _describe(daemon, [name], await daemon.store.read(views.backlogs))[0]
+    return _describe(daemon, [name], await daemon.store.read(views.backlogs, name))[0]
 
 
 def _known(daemon: "Daemon", backlogs: dict[str, Backlog]) -> set[str]:

@@ -167,6 +167,7 @@ class Postgres:
             rows=transfer.rows,
             last_key=transfer.last_key,
             lock_seconds=anyio.current_time() - started,
+            beside_writers=True,  # A server does not tell, and is seldom without.
             setback=setback,
         )
 
