@@ -63,9 +63,9 @@ async def removal(kind: str, backlog: Backlog, usual: int, scale: float) -> Note
 
 
 def _row(kind: str, suffix: str, workload: str, backlog: Backlog, usual: int) -> Row:
-    peers = {side.__name__: partial(side, backlog, usual) for side in (delivery, sending)}
-    if backlog is messages:
-        del peers["sending"]  # It is the slower of the two only with keys.
+    peers = {"delivery": partial(delivery, backlog, usual)}
+    if backlog is keyed:  # Only then is sending the slower of the two.
+        peers["sending"] = partial(sending, backlog, usual)
     ours = partial(removal, kind, backlog, usual)
     return Row(kind + suffix, f"`{kind}-messages`, {workload}", ours, peers, 2, repeats=1)
 

@@ -38,6 +38,7 @@ class Command:
     handle: Handler
     decoder: msgspec.json.Decoder[Any]
     cost: Cost
+    takes_any: bool  # Other methods leave what is nested undecoded.
 
 
 COMMANDS: dict[str, Command] = {}
@@ -52,7 +53,9 @@ def command(method: str, cost: Cost = "heavy") -> Callable[[H], H]:
 
     def register(handle: H) -> H:
         params = list(inspect.signature(handle).parameters.values())[1].annotation
-        COMMANDS[method] = Command(handle, msgspec.json.Decoder(params), cost)
+        COMMANDS[method] = Command(
+            handle, msgspec.json.Decoder(params), cost, params == dict[str, Any]
+        )
         return handle
 
     return register
@@ -64,7 +67,7 @@ def dispatch(
     found = COMMANDS.get(method)
     if found is None:
         raise UnknownMethod(unknown("method", method, COMMANDS))
-    if found.decoder.type == dict[str, Any]:  # Other methods leave what is nested undecoded.
+    if found.takes_any:
         check_depth(bytes(params), "the request")
     try:
         given = found.decoder.decode(

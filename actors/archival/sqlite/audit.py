@@ -30,17 +30,13 @@ class Auditor:
 
     def audit_all(self, into: str) -> Findings:
         """Every row of every file."""
-        published = []
+        found = []
         for period in files.periods_in(self._folder):
-            path = files.path_of(self._folder, period)
             # A file that cannot be read is reported when its rows are counted.
-            with suppress(sqlite3.DatabaseError), self._reader.attached(path, "rw"):
-                records = files.records(self._reader, "state = 'published'")
-                published += [(r, period) for r in records if r.table_name == self._tables[0]]
-        known = receipts.destinations(self._reader)
-        self._problems += (no_receipt(*each) for each in published if each[0].batch not in known)
-        # The folder may have had other names.
-        names = {into, *(known.get(record.batch) for record, _ in published)}
+            with suppress(sqlite3.DatabaseError):
+                found += files.records_in(self._reader, self._folder, period)
+        names, self._problems = origins(self._reader, self._tables[0], found)
+        names.add(into)  # The folder may have had other names.
         moved = receipts.moved(self._reader, self._tables[0])
         return self._audit([receipt for receipt in moved if receipt.archive in names], whole=True)
 
@@ -127,11 +123,21 @@ class Auditor:
         return strays
 
 
-def no_receipt(record: Record, period: str) -> str:
-    return (
-        f"{record.table_name!r} in {period}: the source has no receipt for batch {record.batch}, "
+def origins(
+    source: Connection, root: str, found: list[tuple[str, Record]]
+) -> tuple[set[str], list[str]]:
+    """Each `into` that the published batches went to, and a problem for any without a receipt.
+
+    Read the records first, as a receipt is written before its batch is published.
+    """
+    known = receipts.destinations(source)
+    published = [(p, r.batch) for p, r in found if r.table_name == root and r.state == "published"]
+    return {known[batch] for _, batch in published if batch in known}, [
+        f"{root!r} in {period}: the source has no receipt for batch {batch}, "
         "so it is another database, or an older copy of this one; point `into` at a new folder"
-    )
+        for period, batch in published
+        if batch not in known
+    ]
 
 
 def _name(record: Record) -> tuple[int, str]:

@@ -14,7 +14,7 @@ from tidewheel.actors.archival.results import Context, Restored
 from tidewheel.actors.archival.selection import Selection, Span
 from tidewheel.actors.archival.settings import ArchiveTables
 from tidewheel.actors.archival.sqlite import files, receipts
-from tidewheel.actors.archival.sqlite.audit import Auditor, no_receipt
+from tidewheel.actors.archival.sqlite.audit import Auditor, origins
 from tidewheel.actors.archival.sqlite.connection import Connection, in_thread
 from tidewheel.actors.archival.sqlite.files import Record
 from tidewheel.actors.archival.sqlite.restore import Return, load_key
@@ -171,18 +171,10 @@ class Sqlite:
         """Each period's records, unless the archive has rows that did not leave this source."""
         found: list[tuple[str, Record]] = []
         for period in files.periods_in(self._folder):
-            with reader.attached(files.path_of(self._folder, period), "rw"):
-                found += ((period, record) for record in files.records(reader))
-        root = self.selection.family.root.table.name
-        # Read last, as a receipt is written before its batch is published.
-        known = receipts.destinations(reader)
-        for period, record in found:
-            if (
-                record.table_name == root
-                and record.state != "pending"
-                and record.batch not in known
-            ):
-                raise Conflict(no_receipt(record, period))
+            found += files.records_in(reader, self._folder, period)
+        _, problems = origins(reader, self.selection.family.root.table.name, found)
+        if problems:
+            raise Conflict(problems[0])
         return found
 
     def _audit(self, child: int | None, reader: Connection) -> Findings:

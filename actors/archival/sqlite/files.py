@@ -133,6 +133,11 @@ def records(file: Connection, condition: str = "1") -> list[Record]:
     return [Record(**dict(zip(fields, row, strict=True))) for row in rows]
 
 
+def records_in(reader: Connection, folder: Path, period: str) -> list[tuple[str, Record]]:
+    with reader.attached(path_of(folder, period), "rw"):
+        return [(period, record) for record in records(reader)]
+
+
 def count_restored(file: Connection, record: Record, rows: int) -> None:
     file.execute(
         f"UPDATE {RECORDS} SET restored = restored + ? WHERE batch = ? AND table_name = ?",
