@@ -209,3 +209,19 @@ async def test_a_query_that_outlasts_a_limit_is_stopped(pg, limit, outcome):
     assert report.status != "green"
     await until(pg, f"NOT EXISTS (SELECT {OURS})")
     assert await pg.ids("notes") == [10, 11, 20, 21]
+
+
+async def test_the_statement_for_a_changed_type_converts_an_enum_and_cuts_no_text(pg):
+    await pg.fill(3)
+    await archive(pg.job(where="id = 1"), pg.context)
+
+    async def mend(change):
+        await pg.run(change)
+        with pytest.raises(Invalid, match="could alter its values") as error:
+            await archive(pg.job(), pg.context)
+        await pg.run(str(error.value).partition("run: ")[2])
+
+    await pg.run("CREATE TYPE st AS ENUM ('Resolved')")
+    await mend("ALTER TABLE work ALTER status TYPE st USING status::st")
+    with pytest.raises(asyncpg.StringDataRightTruncationError):
+        await mend("ALTER TABLE work ALTER body TYPE varchar(2) USING left(body, 2)")

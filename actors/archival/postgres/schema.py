@@ -8,6 +8,7 @@ from datetime import date, timedelta
 from tidewheel.actors.archival.family import (
     BATCH,
     PERIOD,
+    Column,
     Family,
     Member,
     Table,
@@ -113,8 +114,8 @@ class Schema:
                 raise Invalid(
                     f"{column.name!r} of {table.name!r} is {column.type} but is "
                     f"{present[column.name]} in the archive, which could alter its values; run: "
-                    f"ALTER TABLE {archived} ALTER {quote(column.name)} TYPE {column.type} "
-                    f"USING {quote(column.name)}::text::{bare_type(column)};"
+                    f"ALTER TABLE {archived} ALTER {quote(column.name)} TYPE {column.type}"
+                    f"{_conversion(column)};"
                 )
         return [
             f"ALTER TABLE {archived} ADD COLUMN {quote(column.name)} {column.type}"
@@ -160,6 +161,12 @@ class Schema:
         if self._partition == "month":
             return (start + timedelta(days=31)).replace(day=1)
         return start.replace(year=start.year + 1)
+
+
+def _conversion(column: Column) -> str:
+    """An enum needs a cast. To a type with a length, one would cut values short in silence."""
+    kind = bare_type(column)
+    return "" if "(" in kind else f" USING {quote(column.name)}::text::{kind}"
 
 
 def _partition_name(table: str, period: str) -> str:
