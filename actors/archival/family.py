@@ -143,6 +143,10 @@ class Family(msgspec.Struct, frozen=True):
         return self.root.link
 
     @property
+    def key_columns(self) -> str:
+        return listed(term.column for term in self.key)
+
+    @property
     def anchors(self) -> list[str]:
         """The root's columns that are enough to find the whole family."""
         links = (member.targets for member in self.members if member.parent in (None, self.root))

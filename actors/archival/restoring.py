@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tidewheel.actors.archival.family import Family, Table, listed
+from tidewheel.actors.archival.family import Family, Table
 from tidewheel.errors import Conflict, Invalid, NotFound
 
 
@@ -16,8 +16,9 @@ def key_parts(family: Family, key: str | Sequence[str]) -> list[str]:
     if len(parts) == 1 and len(family.key) > 1:
         parts = parts[0].split(",")
     if len(parts) != len(family.key):
-        columns = listed(term.column for term in family.key)
-        raise Invalid(f"the key {shown(parts)} must have one value for each of ({columns})")
+        raise Invalid(
+            f"the key {shown(parts)} must have one value for each of ({family.key_columns})"
+        )
     return parts
 
 
@@ -38,6 +39,13 @@ def columns_to_restore(table: Table, archived: Sequence[str]) -> list[str]:
 
 def dropped_columns(table: Table, archived: Sequence[str]) -> list[str]:
     return [name for name in archived if name not in table.column_names]
+
+
+def held_by_another_key(family: Family, columns: str) -> Invalid:
+    return Invalid(
+        f"restored families of {family.root.table.name!r} are held by the key ({columns}), which "
+        f"is now ({family.key_columns}); put `key` back and release them, then change it"
+    )
 
 
 def not_archived(family: Family, key: Sequence[str]) -> NotFound:

@@ -3,9 +3,10 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
-from tests.archival.databases import HISTORY
-from tidewheel.actors.archival.tables import archive, release, restore, verify
+from tests.archival.databases import HISTORY, NOTES
+from tidewheel.actors.archival.tables import archive, plan, release, restore, verify
 from tidewheel.errors import Conflict, Invalid, NotFound
 
 
@@ -116,3 +117,17 @@ async def test_two_runs_and_restores_at_once_leave_each_row_once(db):
     back = sorted(int(each.key[0]) for each in results[2:] if each not in errors)
     assert (await db.ids(), await db.everything()) == ([*back, 201], before)
     assert (await verify(job, db.context)).ok
+
+
+async def test_another_key_is_refused_while_a_family_is_held_by_the_old_one(archived):
+    db = archived
+    await restore(db.job(), db.context, "4")
+    await db.run("""
+        ALTER TABLE work ADD code bigint NOT NULL DEFAULT 0; UPDATE work SET code = id + 100;
+        CREATE UNIQUE INDEX work_code ON work (code)""")
+    by_code = db.job(key="code", children=(replace(HISTORY, references="id"), NOTES))
+    with pytest.raises(Invalid, match="release"):
+        await archive(by_code, db.context)
+    assert await db.ids() == [4, 7]
+    await release(db.job(), db.context, "4")
+    assert (await plan(by_code, db.context)).families == 1

@@ -56,10 +56,11 @@ class Return:
             for member in reversed(family.members):
                 await self._remove(member, parents, rows[member.table.name], share)
             await connection.execute(
-                f"INSERT INTO {self._schema.holds} SELECT $2, {key_texts(family, 't')} FROM {live} "
-                f"AND NOT EXISTS (SELECT FROM {self._holds()})",
+                f"INSERT INTO {self._schema.holds} SELECT $2, {key_texts(family, 't')}, $3 "
+                f"FROM {live} AND NOT EXISTS (SELECT FROM {self._holds()})",
                 self._texts,
                 family.root.table.name,
+                family.key_columns,
             )
         return period, rows
 

@@ -36,7 +36,7 @@ CREATE TABLE IF NOT EXISTS {records} (
     PRIMARY KEY (batch, period, table_name)
 );
 CREATE INDEX IF NOT EXISTS tidewheel_batches_child ON {records} (child);
-CREATE TABLE IF NOT EXISTS {holds} (root text, key text[], PRIMARY KEY (root, key))"""
+CREATE TABLE IF NOT EXISTS {holds} (root text, key text[], held_by text, PRIMARY KEY (root, key))"""
 
 
 class Schema:

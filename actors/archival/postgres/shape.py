@@ -7,6 +7,7 @@ from tidewheel.actors.archival import checks
 from tidewheel.actors.archival.family import Column, Family, count_strays, listed, literal, quote
 from tidewheel.actors.archival.postgres import catalog
 from tidewheel.actors.archival.postgres.connection import Connection, explain
+from tidewheel.actors.archival.restoring import held_by_another_key
 from tidewheel.actors.archival.selection import Selection, Standing, where_probes
 from tidewheel.actors.archival.settings import ArchiveTables
 from tidewheel.errors import Invalid
@@ -48,6 +49,9 @@ async def inspect(connection: Connection, job: ArchiveTables, cutoff: int) -> Sh
     in_utc = f"{instant} AT TIME ZONE 'UTC'" if job.date_timezone else f"({instant})::timestamp"
     holds: dict[Standing, str] = {}
     if await catalog.exists(connection, holds_table):
+        query = f"SELECT held_by FROM {holds_table} WHERE root = $1 AND held_by <> $2"
+        if columns := await connection.fetchval(query, family.root.table.name, family.key_columns):
+            raise held_by_another_key(family, columns)
         holds["restored"] = _is_held(family, alias, holds_table)
     key = [family.root.table.column(term.column) for term in family.key]
     selection = Selection(

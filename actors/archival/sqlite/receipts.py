@@ -6,6 +6,7 @@ import msgspec
 
 from tidewheel.actors.archival.backend import new_id
 from tidewheel.actors.archival.family import Family, literal, quote
+from tidewheel.actors.archival.restoring import held_by_another_key
 from tidewheel.actors.archival.sqlite.connection import Connection
 
 NAME = "tidewheel_receipts"
@@ -19,7 +20,8 @@ CREATE TABLE IF NOT EXISTS {TABLE} (
     archive TEXT,  -- moved: the job's `into`
     child INTEGER, -- moved: which of a wave's children did it
     periods TEXT,  -- moved: rows for each period and table, as JSON
-    held TEXT      -- restored: the key that runs leave alone, until it is released
+    held TEXT,     -- restored: the key that runs leave alone, until it is released
+    held_by TEXT   -- restored: the columns of that key
 )"""
 
 Counts = dict[str, dict[str, int]]
@@ -86,6 +88,12 @@ def key_text(family: Family, alias: str) -> str:
     """SQL for a key of any type as one text, which is how a hold names it."""
     columns = (f"{alias}.{quote(term.column)}" for term in family.key)
     return " || ',' || ".join(f"typeof({name}) || ':' || hex({name})" for name in columns)
+
+
+def check_holds(source: Connection, family: Family) -> None:
+    query = f"SELECT held_by FROM {TABLE} WHERE root = ? AND held NOTNULL AND held_by != ?"
+    if columns := source.value(query, [family.root.table.name, family.key_columns]):
+        raise held_by_another_key(family, columns)
 
 
 def is_held(family: Family, alias: str) -> str:

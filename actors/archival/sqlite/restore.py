@@ -80,7 +80,12 @@ class Return:
         """Put the rows back, with the receipt. The writer has the file attached, read-only."""
         tables = {member.table.name: member.table for member in self._family.members}
         if receipts.ledger(writer) != ledger or not receipts.write(
-            writer, self.id, "restored", root=self._family.root.table.name, held=self._held
+            writer,
+            self.id,
+            "restored",
+            root=self._family.root.table.name,
+            held=self._held,
+            held_by=self._family.key_columns,
         ):
             raise Changed
         for record in self.records:

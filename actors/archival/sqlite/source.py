@@ -139,6 +139,7 @@ class Source:
         date = f"{alias}.{quote(family.date.name)}"
         holds: dict[Standing, str] = {}
         if has_receipts:
+            receipts.check_holds(connection, family)
             holds["restored"] = receipts.is_held(family, alias)
         if owners := [_owns_top_id(family, m, alias) for m in family.members if m.table.reuses_ids]:
             holds["newest"] = " OR ".join(owners)
